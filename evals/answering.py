@@ -6,11 +6,11 @@ from functools import partial
 
 from pydantic import ValidationError
 
+from eviction_planner.core.formats.message import Message
 from eviction_planner.core.gate import InvalidPlan
-from eviction_planner.core.message import Message
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.scoring import asking
-from eviction_planner.core.scoring.scorer import start_deadline
+from eviction_planner.core.scoring.session import start_deadline
 from eviction_planner.core.scoring.window import Window
 from eviction_planner.evals.recordings.recording import Question, texts_of
 from eviction_planner.evals.results import Answer, Outcome

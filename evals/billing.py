@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from eviction_planner.core.message import Role
+from eviction_planner.core.formats.message import Role
 from eviction_planner.core.models.facts import CacheRules
 from eviction_planner.schemas.calls import Usage
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from eviction_planner.core.entry import Entry
+from eviction_planner.core.formats.parsed import ParsedMessage
 from eviction_planner.evals.needs import Context, Need, Needs
 from eviction_planner.evals.recordings.recording import texts_of
 from eviction_planner.evals.results import Cause
@@ -12,7 +12,7 @@ from eviction_planner.schemas.cuts import Cut, Event
 from eviction_planner.schemas.digest import item_id_at
 
 
-def newest_texts(entries: Sequence[Entry]) -> Iterator[str]:
+def newest_texts(entries: Sequence[ParsedMessage]) -> Iterator[str]:
     return (text for entry in reversed(entries) for text in texts_of(entry.message))
 
 
@@ -25,7 +25,7 @@ class Blame:
         self._events: dict[str, dict[int, Event]] = defaultdict(dict)
         self._last_held_before: dict[tuple[Words, Context], int] = {}
 
-    def note(self, cut: Cut, call: int, uncut: Sequence[Entry]) -> None:
+    def note(self, cut: Cut, call: int, uncut: Sequence[ParsedMessage]) -> None:
         """`uncut` is the request as it would have been without this cut."""
         self._calls.append(call)
         number = len(self._calls)

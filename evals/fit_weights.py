@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from eviction_planner.core.digest.holdings import Floats
+from eviction_planner.core.digest.term_matrix import Floats
 from eviction_planner.evals.ranking_examples import MODELS, Examples, examples_of
 from eviction_planner.evals.recordings.loading import load
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from eviction_planner.core.entry import Entry
-from eviction_planner.core.envelope import Envelope
+from eviction_planner.core.formats.parsed import ParsedMessage
 from eviction_planner.core.formats.registry import FORMATS
+from eviction_planner.core.formats.request_fields import RequestFields
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.evals.billing import Segment
@@ -18,35 +18,35 @@ class Meter:
         self.facts = facts_for(model)
         self._form = FORMATS[recording.format]
         self._counter = counter_for(model)
-        envelope = Envelope()
+        envelope = RequestFields()
         envelope.update(recording.fields, self._form, self._counter)
         self._fields_tokens = envelope.tokens
         self._segments: dict[str, Segment] = {}
 
-        self.history = [Entry(message, self._form) for message in recording.messages]
+        self.history = [ParsedMessage(message, self._form) for message in recording.messages]
         self._originals = {id(entry.raw): entry for entry in self.history}
         self.floor_tokens = self.request_tokens(self.history[: recording.opening_length])
         """What no policy evicts."""
         self.peak_tokens = self.request_tokens(self.history[: recording.call_positions[-1]])
         """The last request, with nothing evicted."""
 
-    def entry(self, message: Json) -> Entry:
-        return self._originals.get(id(message)) or Entry(message, self._form)
+    def entry(self, message: Json) -> ParsedMessage:
+        return self._originals.get(id(message)) or ParsedMessage(message, self._form)
 
-    def tokens(self, entries: Iterable[Entry]) -> int:
+    def tokens(self, entries: Iterable[ParsedMessage]) -> int:
         return sum(self._segment(entry).tokens for entry in entries)
 
-    def request_tokens(self, entries: Iterable[Entry]) -> int:
+    def request_tokens(self, entries: Iterable[ParsedMessage]) -> int:
         return self._fields_tokens + self.tokens(entries)
 
-    def segments(self, entries: Sequence[Entry], marked: Collection[int]) -> list[Segment]:
+    def segments(self, entries: Sequence[ParsedMessage], marked: Collection[int]) -> list[Segment]:
         """`marked` holds indexes into `entries`, and -1 for a marker on the tools or the separate system prompt."""
         segments = [Segment("", self._fields_tokens, "system"), *map(self._segment, entries)]
         for index in marked:
             segments[index + 1] = segments[index + 1]._replace(marked=True)
         return segments
 
-    def _segment(self, entry: Entry) -> Segment:
+    def _segment(self, entry: ParsedMessage) -> Segment:
         # By hash, because the planner hands out a fresh copy of a changed message at every call.
         if entry.hash not in self._segments:
             message = entry.message

@@ -16,7 +16,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from eviction_planner.core.message import Message
+from eviction_planner.core.formats.message import Message
 from eviction_planner.evals.recordings.recording import Question, Recording, texts_of
 from eviction_planner.evals.words import UNSPACED, Words, unescape, words_of
 from eviction_planner.schemas.errors import InvalidHistory

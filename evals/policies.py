@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
-from eviction_planner.core.entry import Entry
 from eviction_planner.core.formats.markers import ANTHROPIC_MARKER, marker_paths
-from eviction_planner.core.plain import replaced
+from eviction_planner.core.formats.parsed import ParsedMessage
+from eviction_planner.core.formats.plain import replaced
 from eviction_planner.core.planner import Planner
-from eviction_planner.core.watch import UNCALIBRATED, marks_for
+from eviction_planner.core.watch import UNCALIBRATED, limits_for
 from eviction_planner.evals.meter import Meter
 from eviction_planner.evals.recordings.recording import REQUEST_FIELDS
 from eviction_planner.schemas.base import Json
@@ -17,6 +17,7 @@ from eviction_planner.schemas.cuts import Cut
 from eviction_planner.schemas.errors import CannotFit
 from eviction_planner.schemas.settings import Settings
 
+REPLAY_TASK = "replay"
 CLEARED = "[cleared]"
 _NO_PLACE_FOR_MARKERS = {("anthropic", "responses"), ("openai", "anthropic")}
 """Styles of cache, and the format that cannot ask for them. Such a run would reach that model in another format."""
@@ -24,7 +25,7 @@ _NO_PLACE_FOR_MARKERS = {("anthropic", "responses"), ("openai", "anthropic")}
 
 @dataclass(frozen=True, slots=True)
 class Sent:
-    entries: list[Entry]
+    entries: list[ParsedMessage]
     marked: Collection[int] = ()
     """As `Meter.segments` takes them."""
     is_cut: bool = False
@@ -57,7 +58,7 @@ class Planned:
     def __init__(self, meter: Meter, planner: Planner) -> None:
         self._meter = meter
         self._planner = planner
-        self._entries: list[Entry] = []
+        self._entries: list[ParsedMessage] = []
         self._length = 0
 
     def send(self, length: int) -> Sent:
@@ -65,7 +66,7 @@ class Planned:
         newest, self._length = meter.history[self._length : length], length
         try:
             fit = self._planner.fit(
-                recording.messages[:length], task_id="replay", format=recording.format, **recording.fields
+                recording.messages[:length], task_id=REPLAY_TASK, format=recording.format, **recording.fields
             )
         except CannotFit as error:
             self._entries = [*self._entries, *newest]
@@ -96,10 +97,10 @@ class Never:
     def __init__(self, meter: Meter, settings: Settings) -> None:
         self._meter = meter
         self._settings = settings
-        self._high_tokens = marks_for(meter.facts, settings, None, UNCALIBRATED).high_tokens
+        self._high_tokens = limits_for(meter.facts, settings, None, UNCALIBRATED).high_tokens
         self._low_tokens = meter.floor_tokens + settings.low_watermark * (self._high_tokens - meter.floor_tokens)
         self._opening = meter.history[: meter.recording.opening_length]
-        self._rounds: deque[list[Entry]] = deque()
+        self._rounds: deque[list[ParsedMessage]] = deque()
         self._tokens = meter.floor_tokens
         self._length = len(self._opening)
 
@@ -150,7 +151,7 @@ class MaskResults(Never):
         if self._tokens > self._high_tokens:
             self._drop_oldest(self._low_tokens)
 
-    def _cleared(self, entry: Entry) -> Entry:
+    def _cleared(self, entry: ParsedMessage) -> ParsedMessage:
         paths = [result.path for result in entry.message.results if result.path]
         if entry.message.role == "user" and (entry.message.media or not self._meter.recording.uses_tools):
             paths = [("content",)]

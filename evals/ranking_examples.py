@@ -4,19 +4,25 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 
+from eviction_planner.core.cut.result import decide_cut
+from eviction_planner.core.cut.room import Room
 from eviction_planner.core.digest import ranking
+from eviction_planner.core.digest.candidates import CandidateLines
 from eviction_planner.core.digest.features import Columns, Features
-from eviction_planner.core.digest.holdings import Floats
-from eviction_planner.core.digest.offer import Offer
+from eviction_planner.core.digest.term_matrix import Floats
 from eviction_planner.core.digest.terms import WORDING_MARK, Kind, Vocabulary
+from eviction_planner.core.formats.request_fields import output_limit
+from eviction_planner.core.loop import conclude
+from eviction_planner.core.scoring.session import HistorySession
+from eviction_planner.core.task.tasks import Task
+from eviction_planner.core.watch import UNCALIBRATED, limits_for
 from eviction_planner.evals.evaluation import Share
 from eviction_planner.evals.meter import Meter
 from eviction_planner.evals.needs import MIN_PASSAGE_WORDS, Needs
-from eviction_planner.evals.policies import Planned, scratch_planner
+from eviction_planner.evals.policies import REPLAY_TASK, Planned, scratch_planner
 from eviction_planner.evals.recordings.recording import Recording, texts_of
 from eviction_planner.evals.words import unescape, words_of
 from eviction_planner.schemas.settings import Settings
@@ -44,15 +50,15 @@ def examples_of(recording: Recording) -> Iterator[tuple[str, Examples]]:
     copied = {} if recording.questions else _copied(recording)
     for share in _SHARES_THAT_FIT:
         horizon_tokens = _HORIZON_ROOMS * share * (meter.peak_tokens - meter.floor_tokens)
-        for length, offer in _offers(meter, Share(share).window_tokens(meter)):
-            features = Features(offer)
+        for length, candidates in _candidates(meter, Share(share).window_tokens(meter)):
+            features = Features(candidates)
             if recording.questions:
-                yield "READER", _table("READER", features.of_lines, _answering(offer, recording))
+                yield "READER", _table("READER", features.of_lines, _answering(candidates, recording))
                 continue
             soon = (
                 at for at in copied if at >= length and reached_tokens[at] - reached_tokens[length] <= horizon_tokens
             )
-            needed = _needed(offer, [[terms for source, terms in copied[at] if source < length] for at in soon])
+            needed = _needed(candidates, [[terms for source, terms in copied[at] if source < length] for at in soon])
             for name, kind in (("LITERAL", Kind.LITERAL), ("WORDING", Kind.WORDING)):
                 terms = ranking.terms_of(features, kind)
                 yield name, _table(name, features.of_terms(terms, [*MODELS[name].weights]), needed[terms])
@@ -62,14 +68,18 @@ def _table(name: str, columns: Columns, wanted: Floats) -> Examples:
     return Examples(np.column_stack([np.ones(len(wanted)), *(columns[each] for each in MODELS[name].weights)]), wanted)
 
 
-def _offers(meter: Meter, window_tokens: int) -> Iterator[tuple[int, Offer]]:
+def _candidates(meter: Meter, window_tokens: int) -> Iterator[tuple[int, CandidateLines]]:
     """Those of the real planner, each with the length of the history at its cut."""
     with scratch_planner(Settings(model=_AGENT_MODEL, context_limit=window_tokens, scorer_model=None)) as planner:
-        policy = Planned(meter, planner)
-        for length in meter.recording.call_positions:
-            with patch.object(ranking, "worth", wraps=ranking.worth) as spy:
-                policy.send(length)
-            yield from ((length, call.args[0]) for call in spy.call_args_list)
+        policy, task, recording = Planned(meter, planner), Task(REPLAY_TASK, planner.store), meter.recording
+        limits = limits_for(meter.facts, planner.settings, output_limit(recording.fields), UNCALIBRATED)
+        for length in recording.call_positions:
+            # Our own view of the task is from before the call, so the same cut can be decided again from it.
+            task.observe(recording.messages[:length], _AGENT_MODEL, recording.fields, recording.format, ())
+            if policy.send(length).is_cut:
+                room = Room(task.cut_input(planner.settings, limits, ["watermark"]))
+                session = HistorySession(task.id, None, room.cut_input, room.keep_tokens, task.archive_search())
+                yield length, decide_cut(room, conclude(room, session, session.gated())).candidates
 
 
 def _copied(recording: Recording) -> dict[int, list[tuple[int, list[str]]]]:
@@ -77,7 +87,7 @@ def _copied(recording: Recording) -> dict[int, list[tuple[int, list[str]]]]:
     needs, vocabulary = Needs(recording), Vocabulary()
 
     def terms_in(texts: Sequence[str]) -> list[str]:
-        return vocabulary.named(vocabulary.read(texts).holdings.terms)
+        return vocabulary.named(vocabulary.read(texts).matrix.terms)
 
     copied = defaultdict(list)
     for position, of_call in needs.by_call.items():
@@ -92,20 +102,20 @@ def _copied(recording: Recording) -> dict[int, list[tuple[int, list[str]]]]:
     return copied
 
 
-def _needed(offer: Offer, calls: Sequence[Sequence[list[str]]]) -> Floats:
-    needed = np.zeros(len(offer.vocabulary))
+def _needed(candidates: CandidateLines, calls: Sequence[Sequence[list[str]]]) -> Floats:
+    needed = np.zeros(len(candidates.vocabulary))
     for call in calls:
-        unshown = [terms for each in call if (terms := offer.vocabulary.among(each) & ~offer.covered).any()]
+        unshown = [terms for each in call if (terms := candidates.vocabulary.among(each) & ~candidates.covered).any()]
         for terms in unshown:
             needed[terms] = np.maximum(needed[terms], len(unshown) ** -0.5)
     return needed
 
 
-def _answering(offer: Offer, recording: Recording) -> Floats:
+def _answering(candidates: CandidateLines, recording: Recording) -> Floats:
     """Which lines hold most of an answer that the messages that stay do not. One question may have several answers."""
-    lines = [_spaced(each.text) for each in offer.sheet.excerpts(np.arange(len(offer.sheet)))]
-    offered = {(position, block) for position, block in offer.sheet.rows[["position", "block"]].tolist()}
-    staying = "".join(_spaced(each.text) for each in offer.evidence.sheet.passages if each[:2] not in offered)
+    lines = [_spaced(each.text) for each in candidates.table.excerpts(np.arange(len(candidates.table)))]
+    offered = {(position, block) for position, block in candidates.table.rows[["position", "block"]].tolist()}
+    staying = "".join(_spaced(each.text) for each in candidates.evidence.table.passages if each.block_id not in offered)
     answers = defaultdict(list)
     for each in recording.questions:
         answers[each.question].append(_spaced(each.answer))

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from eviction_planner.core.entry import Entry
+from eviction_planner.core.formats.parsed import ParsedMessage
 from eviction_planner.core.models.usage import cost_usd
-from eviction_planner.core.watch import UNCALIBRATED, marks_for
+from eviction_planner.core.watch import UNCALIBRATED, limits_for
 from eviction_planner.evals.answering import Examiner
 from eviction_planner.evals.billing import PromptCache
 from eviction_planner.evals.blame import Blame, newest_texts
@@ -27,7 +27,7 @@ class Replay:
         self._needs = needs
         self._settings = settings
         self._examiner = examiner
-        self._marks = marks_for(meter.facts, settings, None, UNCALIBRATED)
+        self._marks = limits_for(meter.facts, settings, None, UNCALIBRATED)
         self._cache = PromptCache(meter.facts.cache)
         self._blame = Blame(needs)
         self._counts: dict[str, Any] = defaultdict(int)
@@ -98,7 +98,7 @@ class Replay:
         )
         return usage.input_tokens
 
-    def _note_cut(self, sent: Sent, uncut: list[Entry], tokens: int) -> None:
+    def _note_cut(self, sent: Sent, uncut: list[ParsedMessage], tokens: int) -> None:
         self._cut_calls.append(self._call)
         self._add(cuts=1, freed_tokens=self._meter.request_tokens(uncut) - tokens)
         if not sent.log:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from eviction_planner.core.fit import Fit as Fit
     from eviction_planner.core.planner import Planner as Planner
+    from eviction_planner.core.scoring.scorer import Scorer as Scorer
+    from eviction_planner.core.scoring.scorer import ScoringRequest as ScoringRequest
     from eviction_planner.schemas.continuation import Continuation as Continuation
     from eviction_planner.schemas.cuts import Cut as Cut
     from eviction_planner.schemas.cuts import Event as Event
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from eviction_planner.schemas.errors import RunCapExceeded as RunCapExceeded
     from eviction_planner.schemas.errors import StoreUnavailable as StoreUnavailable
     from eviction_planner.schemas.plan import InventoryItem as InventoryItem
+    from eviction_planner.schemas.plan import ItemScore as ItemScore
     from eviction_planner.schemas.reviews import Review as Review
     from eviction_planner.schemas.settings import Settings as Settings
 
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "Planner": "core.planner",
     "Fit": "core.fit",
+    "Scorer": "core.scoring.scorer",
+    "ScoringRequest": "core.scoring.scorer",
+    "ItemScore": "schemas.plan",
     "Continuation": "schemas.continuation",
     "Cut": "schemas.cuts",
     "Event": "schemas.cuts",

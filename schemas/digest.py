@@ -29,6 +29,14 @@ class Passage(NamedTuple):
     def item_id(self) -> str:
         return item_id_at(self.position)
 
+    @property
+    def block_id(self) -> tuple[int, int]:
+        return self.position, self.block
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
 
 def item_id_at(position: int) -> str:
     """An item is named after the index of its first message in the original history."""

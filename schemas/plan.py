@@ -11,7 +11,7 @@ IMMUTABLE = "IMMUTABLE"
 PROTECTED = "PROTECTED"
 """The tag of what leaves last, whatever its score."""
 
-Strategy = Literal["model", "local", "oldest_first"]
+Strategy = Literal["model", "custom", "local", "oldest_first"]
 
 
 class InventoryItem(Frozen):
@@ -59,12 +59,26 @@ class Attempt(Frozen):
     latency_seconds: float
 
 
+class Guidance(Frozen):
+    """How a cut should use a scorer's marks. Each scorer says so, and no other step asks which scorer it was."""
+
+    by_age: bool = False
+    """Whether the marks only give the order of age. Then the latest items stay, whatever the thresholds."""
+    line_leverage: float = 2.0
+    """How many times more a line is worth in an item scored 1 than in one scored 0."""
+    lines_first_tokens: int = 0
+    """How much room goes to the digest's lines before any goes to whole items."""
+    wants_review: bool = False
+    """Whether a person should look at the cut afterwards."""
+
+
 class Scoring(Frozen):
     """A plan that has passed the gate, and how it was reached."""
 
     strategy: Strategy
     scores: dict[str, ItemScore]
     """By item id, for every item of the inventory."""
+    guidance: Guidance = Guidance()
     attempts: tuple[Attempt, ...] = ()
     prompt_version: str | None = None
     fallback_reason: str | None = None

@@ -14,7 +14,7 @@ from eviction_planner.core.gate import check_plan, plan_of
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.scoring.asking import Question, ask
 from eviction_planner.core.scoring.oldest import oldest_first_scores
-from eviction_planner.core.scoring.scorer import score, start_deadline
+from eviction_planner.core.scoring.session import score_inventory, start_deadline
 from eviction_planner.core.scoring.window import Window
 from eviction_planner.prompts.scoring import ScoringPrompt
 from eviction_planner.schemas.plan import Attempt, EvictionPlan, InventoryItem
@@ -66,8 +66,7 @@ def _inventory(size: int) -> list[InventoryItem]:
 
 
 def _in_parts(inventory: list[InventoryItem], settings: Settings) -> Sequence[Attempt]:
-    deadline = start_deadline(settings)
-    return score(inventory, [], goal=GOAL, latest="", keep_tokens=0, settings=settings, deadline=deadline).attempts
+    return score_inventory("benchmark", None, settings, inventory, goal=GOAL, latest="", keep_tokens=0).scoring.attempts
 
 
 def _in_one(inventory: list[InventoryItem], settings: Settings) -> Sequence[Attempt]:

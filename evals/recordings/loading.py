@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from eviction_planner.core.documents import name_of, read_json, split_request
+from eviction_planner.core.formats.documents import name_of, read_json, split_request
 from eviction_planner.core.formats.markers import unmarked
 from eviction_planner.core.formats.registry import format_of
 from eviction_planner.evals.recordings.atif import read_atif

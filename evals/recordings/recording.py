@@ -7,8 +7,8 @@ from functools import cached_property
 from pydantic import Field
 
 from eviction_planner.core.formats.base import Malformed
+from eviction_planner.core.formats.message import Message
 from eviction_planner.core.formats.registry import FORMATS
-from eviction_planner.core.message import Message
 from eviction_planner.schemas.base import FormatName, Frozen, Json
 from eviction_planner.schemas.errors import InvalidHistory
 

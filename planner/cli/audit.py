@@ -37,7 +37,7 @@ def log(
     since: Annotated[datetime | None, _when("Only from this time.")] = None,
     until: Annotated[datetime | None, _when("Only before this time.")] = None,
     strategy: Annotated[
-        Literal["model", "local", "oldest_first"] | None, typer.Option(help="Only cuts scored this way.")
+        Literal["model", "custom", "local", "oldest_first"] | None, typer.Option(help="Only cuts scored this way.")
     ] = None,
     action: Annotated[
         Literal["kept", "shortened", "excerpted", "evicted"] | None, typer.Option(help="Only items treated this way.")

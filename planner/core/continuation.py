@@ -5,15 +5,17 @@ from itertools import groupby
 
 from pydantic import BaseModel
 
-from eviction_planner.core.digest.offer import Offer
+from eviction_planner.core.cut.edits import NO_EDITS, Edits
+from eviction_planner.core.cut.record import ArchiveDelta
+from eviction_planner.core.digest.candidates import CandidateLines
 from eviction_planner.core.digest.rendering import render
 from eviction_planner.core.digest.selection import Selection
-from eviction_planner.core.findings import Inquiry
-from eviction_planner.core.inventory.unit import as_text, by_item
-from eviction_planner.core.item import Item
-from eviction_planner.core.log import Lineage
-from eviction_planner.core.proposal import NO_EDITS, Draft, Edits, Findings, Proposal
-from eviction_planner.core.situation import Situation, StoredSituation
+from eviction_planner.core.inventory.cut_input import CutInput, StoredCutInput
+from eviction_planner.core.inventory.item import Item, by_item, labelled_text
+from eviction_planner.core.review.proposal import Draft, Proposal
+from eviction_planner.core.scoring.order import best_first, composite, may_stay_whole
+from eviction_planner.core.scoring.session import HistorySession, ScorerResults
+from eviction_planner.core.watch import too_many_tokens
 from eviction_planner.schemas.continuation import Continuation, EvictedElement, PreservedElement, SummarizedElement
 from eviction_planner.schemas.cuts import Layout, event_of
 from eviction_planner.schemas.digest import Digest, StateCheckpoint
@@ -32,11 +34,11 @@ _LIST_SHARE = 0.2
 class _Preservation:
     """Which items are copied whole. Code copies them, so no model retypes a word."""
 
-    def __init__(self, situation: Situation, scoring: Scoring, max_tokens: int, edits: Edits) -> None:
-        self._situation, self._scores = situation, scoring.scores
+    def __init__(self, cut_input: CutInput, scoring: Scoring, max_tokens: int, edits: Edits) -> None:
+        self._cut_input, self._scores = cut_input, scoring.scores
         self.elements: dict[str, PreservedElement] = {}
         self.free_tokens = max_tokens - _FRAME_TOKENS
-        items, settings = situation.items, situation.settings
+        items, settings = cut_input.items, cut_input.settings
         for item in sorted((item for item in items if item.immutable), key=lambda item: item.source_type != "task"):
             self._add(item, f"IMMUTABLE ({item.source_type})", 0)
         spare_tokens = (1 - _PROTECTED_SHARE) * self.free_tokens
@@ -46,39 +48,36 @@ class _Preservation:
             if item.protected:
                 self._add(item, f"protected ({', '.join(tag for tag in item.tags if tag.islower())})", spare_tokens)
         spare_tokens = (1 - _WHOLE_SHARE) * self.free_tokens
-        for item in sorted(reversed(items), key=lambda item: -self._composite(item)):
-            if self._composite(item) > settings.preservation_threshold:
+        for item in best_first(items, self._scores):
+            if may_stay_whole(self._scores[item.item_id], settings):
                 self._add(item, self._scores[item.item_id].reasoning, spare_tokens)
         for item in items:
             if item.item_id in edits.keep:
                 self._add(item, "a reviewer kept it", float("-inf"))
             elif item.item_id in edits.evict and item.item_id in self.elements:
-                self.free_tokens += _tokens(situation, self.elements.pop(item.item_id))
+                self.free_tokens += _tokens(cut_input, self.elements.pop(item.item_id))
         self.leaving = [item for item in items if item.item_id not in self.elements]
-
-    def _composite(self, item: Item) -> float:
-        marks = self._scores[item.item_id]
-        return round(self._situation.settings.weights.composite(marks.recency, marks.relevance, marks.dependency), 2)
 
     def _add(self, item: Item, reason: str, spare_tokens: float) -> None:
         if item.item_id in self.elements or not item.passages:
             return
         one_voice = len(item.passages) == 1 and item.passages[0].voice in ("system", "user")
-        content = item.passages[0].text if one_voice else as_text(item.passages)
+        content = item.passages[0].text if one_voice else labelled_text(item.passages)
+        score = round(composite(self._scores[item.item_id], self._cut_input.settings), 2)
         element = PreservedElement(
-            element_id=item.item_id, content=content, composite_score=self._composite(item), preservation_reason=reason
+            element_id=item.item_id, content=content, composite_score=score, preservation_reason=reason
         )
-        if self.free_tokens - (tokens := _tokens(self._situation, element)) >= spare_tokens:
+        if self.free_tokens - (tokens := _tokens(self._cut_input, element)) >= spare_tokens:
             self.elements[item.item_id] = element
             self.free_tokens -= tokens
 
     def escalation(self) -> str | None:
         """What could not be carried over safely."""
-        units = [unit for unit in self._situation.units if unit.immutable or "person" in unit.tags]
+        items = [item for item in self._cut_input.items if item.immutable or "person" in item.tags]
         said = {item.item_id for item in self.leaving if item.passages}
-        lost = [unit.item_id for unit in units if unit.item_id in said]
+        lost = [item.item_id for item in items if item.item_id in said]
         media = [
-            unit.item_id for unit in units if unit.immutable and any(each.message.all_media for each in unit.placed)
+            item.item_id for item in items if item.immutable and any(each.message.all_media for each in item.messages)
         ]
         if lost:
             return f"No room for {len(lost)} IMMUTABLE or user-written items, such as {lost[0]}. Allow more tokens."
@@ -88,82 +87,82 @@ class _Preservation:
 
 
 class ContinuationDraft(Draft):
-    situation: StoredSituation
-    lineage: Lineage
+    cut_input: StoredCutInput
+    delta: ArchiveDelta
     max_tokens: int
 
     def propose(self, settings: Settings, edits: Edits) -> Proposal:
-        return _Payload(Situation.restored(self.situation, settings), self.findings, self.max_tokens, edits).proposal(
-            self.lineage
+        return _Payload(CutInput.restored(self.cut_input, settings), self.results, self.max_tokens, edits).proposal(
+            self.delta
         )
 
 
-def draft_continuation(situation: Situation, inquiry: Inquiry, lineage: Lineage, max_tokens: int) -> ContinuationDraft:
-    scoring = inquiry.score(max_tokens)
-    preservation = _Preservation(situation, scoring, max_tokens, NO_EDITS)
+def draft_continuation(
+    cut_input: CutInput, session: HistorySession, delta: ArchiveDelta, max_tokens: int
+) -> ContinuationDraft:
+    scoring = session.gated()
+    preservation = _Preservation(cut_input, scoring, max_tokens, NO_EDITS)
     leaving = [passage for item in preservation.leaving for passage in item.passages]
-    findings = inquiry.conclude(scoring, leaving, preservation.free_tokens)
-    return ContinuationDraft(findings=findings, situation=situation.stored(), lineage=lineage, max_tokens=max_tokens)
+    results = session.conclude(scoring, leaving, preservation.free_tokens)
+    return ContinuationDraft(results=results, cut_input=cut_input.stored(), delta=delta, max_tokens=max_tokens)
 
 
 class _Payload:
-    def __init__(self, situation: Situation, findings: Findings, max_tokens: int, edits: Edits) -> None:
-        edits.check(situation.inventory)
-        self._situation, self._findings, self._max_tokens = situation, findings, max_tokens
-        self._scores, self._struck = findings.scoring.scores, edits.evict
+    def __init__(self, cut_input: CutInput, results: ScorerResults, max_tokens: int, edits: Edits) -> None:
+        edits.check(cut_input.inventory)
+        self._cut_input, self._results, self._max_tokens = cut_input, results, max_tokens
+        self._scores, self._struck = results.scoring.scores, edits.evict
         self._reasons = {
             item.item_id: "IMMUTABLE, but there was no room" if item.immutable else self._scores[item.item_id].reasoning
-            for item in situation.items
+            for item in cut_input.items
         }
-        self._kept = _Preservation(situation, findings.scoring, max_tokens, edits)
-        self._checkpoint = findings.checkpoint or situation.conditions.digest.carried.checkpoint
+        self._kept = _Preservation(cut_input, results.scoring, max_tokens, edits)
+        self._checkpoint = results.checkpoint or cut_input.conditions.digest.carried.checkpoint
         self._digest = Digest()
 
-    def proposal(self, lineage: Lineage) -> Proposal:
-        situation, kept = self._situation, self._kept.elements
+    def proposal(self, delta: ArchiveDelta) -> Proposal:
+        cut_input, kept = self._cut_input, self._kept.elements
         payload = self._with_context(self._without_context())
-        tokens, quoted = _tokens(situation, payload), by_item(self._digest.excerpts)
+        tokens, quoted = _tokens(cut_input, payload), by_item(self._digest.excerpts)
         summarized = {each.element_id: each.summary for each in payload.summarized_elements}
         events = []
-        for item in situation.inventory:
+        for item in cut_input.inventory:
             item_id, score = item.item_id, self._scores[item.item_id]
             if item_id in kept:
                 events.append(event_of(item, score, "kept", kept[item_id].preservation_reason, item.tokens))
             else:
                 rest = summarized.get(item_id, "") + "".join(each.text for each in quoted[item_id])
-                tokens_kept = min(situation.counter.text(rest), item.tokens)
+                tokens_kept = min(cut_input.counter.text(rest), item.tokens)
                 events.append(event_of(item, score, "excerpted" if rest else "evicted", "no room for it", tokens_kept))
-        cut = self._findings.cut(
+        cut = self._results.cut(
             kind="continuation",
             trigger="requested",
-            model=situation.conditions.model,
-            format=situation.conditions.format,
+            model=cut_input.conditions.model,
+            format=cut_input.conditions.format,
             window_tokens=self._max_tokens,
-            tokens_before=situation.tokens(situation.placed),
+            tokens_before=cut_input.tokens(cut_input.messages),
             tokens_after=tokens,
             events=events,
         )
-        problem = (
-            f"it holds {tokens:,} tokens, and the limit is {self._max_tokens:,}" if tokens > self._max_tokens else None
-        )
+        problem = too_many_tokens(tokens, self._max_tokens) if tokens > self._max_tokens else None
         digest = Digest(checkpoint=self._checkpoint, excerpts=self._digest.excerpts)
-        record = lineage.record(situation, cut, Layout(digest=digest), lineage.seen, lineage.seen, lineage.seen)
+        record = delta.record(cut_input, cut, Layout(digest=digest), delta.seen, delta.seen, delta.seen)
         return Proposal(
-            record, self._max_tokens, problem, situation.texts, summarized.copy, digest, payload.model_dump()
+            record, self._max_tokens, problem, cut_input.texts, summarized.copy, digest, payload.model_dump()
         )
 
     def _without_context(self) -> Continuation:
-        situation, kept = self._situation, self._kept
+        cut_input, kept = self._cut_input, self._kept
         state = self._state()
-        if _tokens(situation, state) - _tokens(situation, StateCheckpoint()) > kept.free_tokens / 2:
+        if _tokens(cut_input, state) - _tokens(cut_input, StateCheckpoint()) > kept.free_tokens / 2:
             state = StateCheckpoint()
-        list_tokens = _LIST_SHARE * (kept.free_tokens - _tokens(situation, state))
+        list_tokens = _LIST_SHARE * (kept.free_tokens - _tokens(cut_input, state))
         summarized = self._summarized(list_tokens)
         named = {*kept.elements, *(each.element_id for each in summarized)}
         reason = kept.escalation()
         return Continuation(
             preserved_elements=tuple(
-                kept.elements[each.item_id] for each in situation.items if each.item_id in kept.elements
+                kept.elements[each.item_id] for each in cut_input.items if each.item_id in kept.elements
             ),
             summarized_elements=summarized,
             evicted_elements=self._evicted(named, list_tokens),
@@ -179,7 +178,7 @@ class _Payload:
             return self._checkpoint.state_checkpoint
 
         def tagged(*tags: str) -> tuple[str, ...]:
-            items = (item for item in self._situation.inventory if not set(tags).isdisjoint(item.tags))
+            items = (item for item in self._cut_input.inventory if not set(tags).isdisjoint(item.tags))
             return tuple(f"{item.item_id}: {item.content_summary}" for item in items)
 
         pending = tagged("pending_actions", "pending_call")
@@ -187,32 +186,32 @@ class _Payload:
 
     def _summarized(self, room_tokens: float) -> tuple[SummarizedElement, ...]:
         """The model's lines or, without any, the start of the items between the thresholds. The best come first."""
-        situation = self._situation
+        cut_input = self._cut_input
         written = {each.item_id: each.summary for each in self._checkpoint.summaries} if self._checkpoint else {}
         candidates = [
             SummarizedElement(
                 element_id=item.item_id, summary=written.get(item.item_id, item.content_summary), original_score=score
             )
-            for item in situation.inventory
+            for item in cut_input.inventory
             for score in [self._scores[item.item_id].score]
             if item.item_id not in self._kept.elements and item.item_id not in self._struck
-            if item.item_id in written or (not written and score >= situation.settings.eviction_threshold)
+            if item.item_id in written or (not written and score >= cut_input.settings.eviction_threshold)
         ]
         chosen = set()
         for element in sorted(reversed(candidates), key=lambda each: -each.original_score):
-            if (room_tokens := room_tokens - _tokens(situation, element)) < 0:
+            if (room_tokens := room_tokens - _tokens(cut_input, element)) < 0:
                 break
             chosen.add(element.element_id)
         return tuple(each for each in candidates if each.element_id in chosen)
 
     def _evicted(self, named: set[str], room_tokens: float) -> tuple[EvictedElement, ...]:
         """One entry each if there is room. Else one for each run of neighbours, or one for them all."""
-        ids = [item.item_id for item in self._situation.items]
+        ids = [item.item_id for item in self._cut_input.items]
         runs = [[*run] for is_named, run in groupby(ids, named.__contains__) if not is_named]
         gone = [item_id for run in runs for item_id in run]
         for groups in ([[item_id] for item_id in gone], runs, [gone]):
             elements = tuple(self._entry(group) for group in groups if group)
-            if sum(_tokens(self._situation, each) for each in elements) <= room_tokens:
+            if sum(_tokens(self._cut_input, each) for each in elements) <= room_tokens:
                 break
         return elements
 
@@ -223,20 +222,20 @@ class _Payload:
         return EvictedElement(element_id=f"{ids[0]}..{ids[-1]}", eviction_reason=reason)
 
     def _with_context(self, bare: Continuation) -> Continuation:
-        situation = self._situation
+        cut_input = self._cut_input
 
         def count(text: str) -> int:
-            return situation.counter.text(json.dumps(text, ensure_ascii=False))
+            return cut_input.counter.text(json.dumps(text, ensure_ascii=False))
 
         leaving = {item.position for item in self._kept.leaving if item.item_id not in self._struck}
-        budget_tokens = self._max_tokens - _tokens(situation, bare) - 4
-        offer = Offer(situation.evidence, leaving, self._findings.recalled)
-        digest = Selection(offer, self._findings.scoring, count, recall_tool=None, fenced=True).within(budget_tokens)
+        budget_tokens = self._max_tokens - _tokens(cut_input, bare) - 4
+        offer = CandidateLines(cut_input.evidence, leaving, self._results.recalled)
+        digest = Selection(offer, self._results.scoring, count, recall_tool=None, fenced=True).within(budget_tokens)
         if not digest.excerpts:
             return bare
         self._digest = digest
         return bare.model_copy(update={"continuation_context": render(digest, recall_tool=None, fenced=True)})
 
 
-def _tokens(situation: Situation, value: BaseModel) -> int:
-    return situation.counter.text(json.dumps(value.model_dump(), ensure_ascii=False)) + 1
+def _tokens(cut_input: CutInput, value: BaseModel) -> int:
+    return cut_input.counter.text(json.dumps(value.model_dump(), ensure_ascii=False)) + 1

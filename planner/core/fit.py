@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from eviction_planner.core.calls import Meter
+from eviction_planner.core.task.billing import Billing
 from eviction_planner.schemas.base import FormatName, Json
 from eviction_planner.schemas.calls import Call, Receipt
 from eviction_planner.schemas.cuts import Cut
@@ -20,7 +20,7 @@ class Fit:
     origins: list[int | None] = field(repr=False)
     """For each message, its index among those passed in. None for the digest's own message."""
     receipt: Receipt
-    _meter: Meter = field(repr=False)
+    _billing: Billing = field(repr=False)
 
     @property
     def tokens(self) -> int:
@@ -29,8 +29,8 @@ class Fit:
 
     def record_usage(self, usage: object) -> Call:
         """Log the call's bill, and correct later counts by it. Takes a usage, a response, stream events or None."""
-        return self._meter.record_usage(self.receipt, usage)
+        return self._billing.record_usage(self.receipt, usage)
 
     def overflowed(self, error: object) -> bool:
         """Whether the provider's error says that the request was too long. If so, the next `fit` cuts deeper."""
-        return self._meter.overflowed(self.receipt, error)
+        return self._billing.overflowed(self.receipt, error)

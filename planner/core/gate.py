@@ -2,14 +2,15 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
+from eviction_planner.core.scoring.scorer import Plan
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import PlannerError
-from eviction_planner.schemas.plan import IMMUTABLE, EvictionPlan, InventoryItem, ItemScore
+from eviction_planner.schemas.plan import IMMUTABLE, EvictionPlan, InventoryItem, ItemScore, Scoring
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.schemas.strict import strict_schema
 
@@ -20,6 +21,17 @@ _MAX_NAMED = 12
 
 class InvalidPlan(PlannerError, ValueError):
     """A plan or a checkpoint did not pass. The message tells its author what to mend."""
+
+
+def pass_gate(
+    plan: Plan, inventory: Sequence[InventoryItem], settings: Settings, retry: Callable[[str], Plan]
+) -> Scoring:
+    """The first plan that passes. `retry` is told what was wrong, and in the end gives one that cannot fail."""
+    while True:
+        try:
+            return Scoring(**vars(plan) | {"scores": check_plan(plan_of(plan), inventory, settings)})
+        except InvalidPlan as error:
+            plan = retry(str(error))
 
 
 def check_plan(

@@ -1,127 +1,81 @@
-"""Step 6: the record of a cut. Promise 8 is held here: nothing is sent that is not first written."""
+"""Step 6: the one way into the audit log. Promise 8 is held here: nothing is sent that is not first written."""
 
-from functools import partial
+from collections.abc import Callable
+from datetime import UTC, datetime
 
-from eviction_planner.core.cut.choice import Choice
-from eviction_planner.core.cut.outcome import Outcome
-from eviction_planner.core.entry import Placed, chain
-from eviction_planner.core.inventory.unit import as_text
-from eviction_planner.core.proposal import Draft, Edits, Findings, Proposal
-from eviction_planner.core.situation import Situation, StoredSituation
-from eviction_planner.core.tasks import Task
-from eviction_planner.core.watch import refusal
-from eviction_planner.schemas.base import Frozen, Json
-from eviction_planner.schemas.cuts import Cut, CutRecord, Layout, Link, Prefix, Slot
+from eviction_planner.core.cut.edits import NO_EDITS
+from eviction_planner.core.cut.record import ArchiveDelta, CutDraft, proposal_of
+from eviction_planner.core.cut.result import CutResult
+from eviction_planner.core.review.approval import Approval, new_review
+from eviction_planner.core.review.proposal import Draft
+from eviction_planner.core.scoring.session import ScorerResults
+from eviction_planner.core.task.tasks import Task
+from eviction_planner.schemas.base import Json
+from eviction_planner.schemas.cuts import Cut, CutRecord, Kind, Prefix
+from eviction_planner.schemas.reviews import Review
 from eviction_planner.schemas.settings import Settings
+from eviction_planner.store.database import Store
 
 
-class Lineage(Frozen):
-    """Where a cut stands in its task's tree, and what it adds to the archive."""
+class AuditLog:
+    """A cut is written only if the task's version still holds. Where it does not, these methods return None."""
 
-    parent_id: int | None
-    seen: Prefix
-    hashes: dict[int, str]
-    """Of the original history, by length, for each length at which the layout could end."""
-    messages: dict[int, Json]
-    tools: list[Json]
-    system: str | list[Json] | None
+    def __init__(self, store: Store, settings: Settings, approval: Approval) -> None:
+        self._store, self._settings, self._approval = store, settings, approval
 
-    @classmethod
-    def of(cls, task: Task) -> "Lineage":
-        branch, original = task.branch, task.branch.original
-        settled = branch.link.replaces.length if branch.link else 0
-        archived = branch.link.seen.length if branch.link and original.opens_with(branch.link.seen) else settled
-        # The opening system messages may have changed since, as no hash covers them.
-        opening = next((each.position for each in branch.placed if each.message.role != "system"), 0)
-        return cls.model_construct(
-            parent_id=branch.cut_id,
-            seen=original.prefix(len(original)),
-            hashes={length: original.hash(length) for length in range(settled, len(original) + 1)},
-            messages={
-                each.position: each.entry.raw for each in branch.placed if not opening <= each.position < archived
-            },
-            tools=task.envelope.tools,
-            system=task.envelope.system,
-        )
+    def write_cut(self, task: Task, result: CutResult) -> Cut | None:
+        """Also None if it went to a review instead."""
+        delta = ArchiveDelta.of(task)
+        proposal = proposal_of(result, delta)
+        link = proposal.record.link
+        assert link, "only a plan has none"
+        if not self._approval.is_needed(task, delta, link.anchor):
+            return self._write(proposal.record, result.results, task.state.version)
+        seen = task.branch.original.through_results(link.anchor)
+        draft = CutDraft(results=result.results, cut_input=result.cut_input.stored(), delta=delta)
+        self._approval.open(draft, proposal, delta.parent_id, seen, task.state.version)
+        return None
 
-    def record(
-        self, situation: Situation, cut: Cut, layout: Layout, anchor: Prefix, replaces: Prefix, sent: Prefix
-    ) -> CutRecord:
-        removed = (item for item, event in zip(situation.items, cut.events, strict=True) if event.action != "kept")
-        return CutRecord.model_construct(
-            cut=cut,
-            link=Link(parent_id=self.parent_id, seen=self.seen, anchor=anchor, replaces=replaces, sent=sent),
-            layout=layout,
-            messages=self.messages,
-            passages=tuple(passage for item in removed for passage in item.passages),
-            tools=self.tools,
-            system=self.system,
-        )
+    def write_approved(self, review: Review, version: str | None) -> Cut | None:
+        """The proposal exactly as it was approved."""
+        record = CutRecord.model_validate(self._store.review_proposal(review.id)["record"])
+        cut = record.cut.model_copy(update={"review_id": review.id, "timestamp": datetime.now(UTC)})
+        return self._store.add_cut(record.model_copy(update={"cut": cut}), version=version)
 
+    def write_requested(
+        self, task_id: str, kind: Kind, seen: Prefix, draft: Callable[[], Draft]
+    ) -> tuple[Cut, Json | None]:
+        """A plan or a continuation. Under review it is known by its arguments, so asking again finds the decision."""
+        drafted = None
+        while True:
+            version = row.version if (row := self._store.task(task_id)) else None
+            reviews = self._store.reviews(task_id=task_id)
+            review = next((each for each in reviews if (each.kind, each.seen) == (kind, seen)), None)
+            if self._approval.mark_stale_reviews(reviews, kind, review, version):
+                continue
+            if review is None and not self._settings.review:
+                drafted = drafted or draft()
+                proposal = drafted.propose(self._settings, NO_EDITS)
+                cut = self._write(proposal.record, drafted.results, None)
+                assert cut, "only a cut of the history can lose a race"
+                return cut, proposal.payload
+            if review is None:
+                drafted = drafted or draft()
+                self._approval.open(drafted, drafted.propose(self._settings, NO_EDITS), None, seen, version)
+            elif review.status != "approved":
+                raise self._approval.blocking_error(review, f"There is no {kind}.")
+            elif review.cut_id is None:
+                self.write_approved(review, version)
+            else:
+                return self._store.cut(review.cut_id), self._store.review_proposal(review.id)["payload"]
 
-def proposal_of(outcome: Outcome, findings: Findings, lineage: Lineage) -> Proposal:
-    situation = outcome.situation
-    conditions, scale = situation.conditions, situation.conditions.marks.scale
-    cut = findings.cut(
-        kind="cut",
-        trigger=conditions.triggers[0],
-        model=conditions.model,
-        format=conditions.format,
-        window_tokens=conditions.marks.window_tokens,
-        tokens_before=scale.corrected(conditions.fixed_tokens + situation.tokens(situation.placed)),
-        tokens_after=scale.corrected(outcome.load.tokens),
-        events=outcome.events,
-    )
-    settled, length = _settled(outcome.placed, lineage)
-    sent = Prefix(length=len(settled), hash=chain([each.entry for each in settled], [""])[-1])
-    replaces = Prefix(length=length, hash=lineage.hashes[length])
-    anchored = max([length, *(each.position + 1 for each in outcome.placed if each.message.role == "assistant")])
-    anchor = Prefix(length=anchored, hash=lineage.hashes[anchored])
-    turns = [each.turn for each in settled[:-1]] + [_turns_before(situation.placed, length)]
-    slots = tuple(
-        Slot(position=each.position, turn=turn, change=each.change, message=each.entry.raw if each.change else None)
-        for each, turn in zip(settled, turns, strict=False)
-    )
-    record = lineage.record(situation, cut, Layout(slots=slots, digest=outcome.digest), anchor, replaces, sent)
-    problem = refusal(outcome.load, conditions.marks, situation.facts)
-    limit_tokens = scale.corrected(conditions.marks.limit_tokens)
-    return Proposal(record, limit_tokens, problem, situation.texts, partial(_remnants, outcome), outcome.digest)
-
-
-def _settled(placed: list[Placed], lineage: Lineage) -> tuple[list[Placed], int]:
-    """The messages through the last that was changed or follows a gap, and how much of the original they stand for.
-
-    The rest is left out of the layout, so a harness that keeps our messages can still edit its latest ones.
-    """
-    if not placed or placed[-1].position + 1 < lineage.seen.length:
-        return placed, lineage.seen.length
-    end = len(placed)
-    while end > 1 and placed[end - 1].position >= min(lineage.hashes):
-        last, before = placed[end - 1], placed[end - 2]
-        if last.change or last.position != before.position + 1:
-            break
-        end -= 1
-    return placed[:end], placed[end - 1].position + 1
-
-
-def _turns_before(placed: list[Placed], length: int) -> int:
-    return max((each.turn for each in placed if each.position < length), default=0)
-
-
-def _remnants(outcome: Outcome) -> dict[str, str]:
-    stays = outcome.choice.ledger.stays
-    return {unit.item_id: as_text(unit.passages_in(placed)) for unit, placed in stays.items() if placed != unit.placed}
-
-
-class CutDraft(Draft):
-    situation: StoredSituation
-    lineage: Lineage
-
-    def propose(self, settings: Settings, edits: Edits) -> Proposal:
-        situation, findings = Situation.restored(self.situation, settings), self.findings
-        edits.check(situation.inventory)
-        choice = Choice(situation)
-        choice.fill(findings.scoring)
-        choice.edit(edits.keep, edits.evict)
-        outcome = Outcome(choice, findings.scoring, findings.checkpoint, findings.recalled)
-        return proposal_of(outcome, findings, self.lineage)
+    def _write(self, record: CutRecord, results: ScorerResults, version: str | None) -> Cut | None:
+        cut, link, flag = record.cut, record.link, None
+        if results.scoring.guidance.wants_review:
+            parent_id, seen = (link.parent_id, link.seen) if link else (None, Prefix(length=0, hash=""))
+            flag = new_review(cut.task_id, cut.kind, parent_id, seen, after_the_fact=True)
+            record = record.model_copy(update={"cut": cut.model_copy(update={"review_id": flag.id})})
+        logged = self._store.add_cut(record, version=version, flag=flag)
+        if logged and flag:
+            self._approval.announce(flag.model_copy(update={"cut_id": logged.id}))
+        return logged

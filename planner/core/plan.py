@@ -1,17 +1,19 @@
 """`planner.plan`: the same scoring, gate and log for a harness that has its own inventory."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from pydantic import ValidationError
 
-from eviction_planner.core.inventory.unit import clipped
+from eviction_planner.core.cut.edits import Edits
+from eviction_planner.core.inventory.item import clipped
 from eviction_planner.core.models.tokens import counter_for
-from eviction_planner.core.proposal import Draft, Edits, Findings, Proposal
-from eviction_planner.core.scoring.local import inventory_scores
-from eviction_planner.core.scoring.scorer import score, start_deadline
+from eviction_planner.core.review.proposal import Draft, Proposal
+from eviction_planner.core.scoring.order import best_first
+from eviction_planner.core.scoring.scorer import PlanScorer
+from eviction_planner.core.scoring.session import score_inventory
+from eviction_planner.core.watch import too_many_tokens
 from eviction_planner.schemas.base import Frozen, first_problem
 from eviction_planner.schemas.cuts import CutRecord, event_of
 from eviction_planner.schemas.errors import CannotFit, InvalidHistory
@@ -25,6 +27,10 @@ class Inventory(Frozen):
     items: tuple[InventoryItem, ...]
     contents: dict[str, str]
     """By item id, the full text where the caller gave it. It is stored only for a review."""
+
+    @property
+    def oldest_first(self) -> list[InventoryItem]:
+        return sorted(self.items, key=lambda item: -item.age_in_turns)
 
 
 def read_inventory(items: Iterable[InventoryItem | Mapping[str, Any]], model: str) -> Inventory:
@@ -59,24 +65,22 @@ class PlanDraft(Draft):
     model: str
 
     @classmethod
-    def scored(cls, task_id: str, inventory: Inventory, goal: str, keep_tokens: int, settings: Settings) -> Self:
+    def scored(
+        cls, task_id: str, inventory: Inventory, goal: str, keep_tokens: int, own: PlanScorer | None, settings: Settings
+    ) -> Self:
         floor_tokens = sum(item.tokens for item in inventory.items if IMMUTABLE in item.tags)
         if floor_tokens > keep_tokens:
             raise CannotFit(f"The IMMUTABLE items hold {floor_tokens:,} tokens, and keep_tokens is {keep_tokens:,}.")
-        deadline, started = start_deadline(settings), time.monotonic()
-        oldest_first = sorted(inventory.items, key=lambda item: -item.age_in_turns)
-        local = inventory_scores(oldest_first, goal, settings.weights)
-        room_tokens = keep_tokens - floor_tokens
-        scoring = score(
-            oldest_first, local, goal=goal, latest="", keep_tokens=room_tokens, settings=settings, deadline=deadline
+        items, room_tokens = inventory.oldest_first, keep_tokens - floor_tokens
+        results = score_inventory(
+            task_id, own, settings, items, goal=goal, latest="", keep_tokens=room_tokens, texts=dict(inventory.contents)
         )
-        findings = Findings(task_id=task_id, scoring=scoring, latency_seconds=time.monotonic() - started)
-        return cls(findings=findings, inventory=inventory, keep_tokens=keep_tokens, model=settings.model or "")
+        return cls(results=results, inventory=inventory, keep_tokens=keep_tokens, model=settings.model or "")
 
     def propose(self, settings: Settings, edits: Edits) -> Proposal:
         edits.check(self.inventory.items)
         kept = self._kept() | dict.fromkeys(edits.keep, "a reviewer kept it")
-        scores, events = self.findings.scoring.scores, []
+        scores, events = self.results.scoring.scores, []
         for item in self.inventory.items:
             if item.item_id in kept and item.item_id not in edits.evict:
                 events.append(event_of(item, scores[item.item_id], "kept", kept[item.item_id], item.tokens))
@@ -84,7 +88,7 @@ class PlanDraft(Draft):
                 rule = "a reviewer evicted it" if item.item_id in edits.evict else "no room for it"
                 events.append(event_of(item, scores[item.item_id], "evicted", rule, 0))
         tokens = sum(event.tokens_kept for event in events)
-        cut = self.findings.cut(
+        cut = self.results.cut(
             kind="plan",
             trigger="requested",
             model=self.model,
@@ -94,27 +98,24 @@ class PlanDraft(Draft):
             tokens_after=tokens,
             events=events,
         )
-        problem = (
-            f"it holds {tokens:,} tokens, and the limit is {self.keep_tokens:,}" if tokens > self.keep_tokens else None
-        )
+        problem = too_many_tokens(tokens, self.keep_tokens) if tokens > self.keep_tokens else None
         return Proposal(CutRecord(cut=cut), self.keep_tokens, problem, self.inventory.contents.copy, dict)
 
     def _kept(self) -> dict[str, str]:
         """By tag, then by score, while there is room. An item brings along what it depends on, if that fits too."""
-        scoring, by_id = self.findings.scoring, {item.item_id: item for item in self.inventory.items}
+        scoring, by_id = self.results.scoring, {item.item_id: item for item in self.inventory.items}
         kept = {item.item_id: IMMUTABLE for item in self.inventory.items if IMMUTABLE in item.tags}
         free_tokens = self.keep_tokens - sum(by_id[item_id].tokens for item_id in kept)
         ranked = sorted(
-            reversed(self.inventory.items),
-            key=lambda item: (PROTECTED not in item.tags, -scoring.scores[item.item_id].score, item.age_in_turns),
+            best_first(self.inventory.oldest_first, scoring.scores), key=lambda item: PROTECTED not in item.tags
         )
         for item in ranked:
             if item.item_id not in kept and item.tokens <= free_tokens:
                 kept[item.item_id] = "protected" if PROTECTED in item.tags else "among the best that fit"
                 free_tokens -= item.tokens
-            elif item.item_id not in kept and scoring.fallback_reason and PROTECTED not in item.tags:
+            elif item.item_id not in kept and scoring.guidance.by_age and PROTECTED not in item.tags:
                 break
-            wanted = item.item_id in kept and PROTECTED not in item.tags and not scoring.fallback_reason
+            wanted = item.item_id in kept and PROTECTED not in item.tags and not scoring.guidance.by_age
             for needed in (by_id[each] for each in item.depends_on if wanted and each in by_id):
                 if needed.item_id not in kept and needed.tokens <= free_tokens:
                     kept[needed.item_id] = f"{item.item_id} depends on it"

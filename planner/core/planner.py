@@ -13,23 +13,26 @@ from typing import Any, ParamSpec, Self, TypeVar
 from sqlalchemy import Engine
 
 from eviction_planner.core import recall, watch
-from eviction_planner.core.approval import Approval
-from eviction_planner.core.cache import place_markers
-from eviction_planner.core.calls import Meter, receipt_for
 from eviction_planner.core.continuation import LEAST_OUTPUT_TOKENS, draft_continuation
-from eviction_planner.core.envelope import is_chained, output_limit
-from eviction_planner.core.findings import Inquiry
+from eviction_planner.core.cut.record import ArchiveDelta
 from eviction_planner.core.fit import Fit
+from eviction_planner.core.formats.cache_markers import place_markers
+from eviction_planner.core.formats.plain import canonical, hash_of
 from eviction_planner.core.formats.registry import format_named
-from eviction_planner.core.log import Lineage
+from eviction_planner.core.formats.request_fields import is_chained, output_limit
+from eviction_planner.core.log import AuditLog
 from eviction_planner.core.loop import Loop
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
-from eviction_planner.core.plain import canonical, hash_of
 from eviction_planner.core.plan import PlanDraft, read_inventory
-from eviction_planner.core.proposal import Draft
-from eviction_planner.core.review import Reviews
-from eviction_planner.core.tasks import Tasks, check_task_id
+from eviction_planner.core.review.approval import Approval
+from eviction_planner.core.review.proposal import Draft
+from eviction_planner.core.review.reviews import Reviews
+from eviction_planner.core.scoring.custom import CustomScorer
+from eviction_planner.core.scoring.scorer import Scorer
+from eviction_planner.core.scoring.session import HistorySession
+from eviction_planner.core.task.billing import Billing, receipt_for
+from eviction_planner.core.task.tasks import Tasks, check_task_id
 from eviction_planner.prompts.scoring import check_template
 from eviction_planner.schemas.base import MAX_COUNT, FormatName, Json
 from eviction_planner.schemas.calls import Call, Receipt
@@ -53,8 +56,8 @@ _THREADS = 64
 class Planner:
     """Call `fit` before each model call. One planner serves any number of tasks and threads.
 
-    The keyword arguments are the fields of `Settings`. `config` names a TOML file of them, and
-    `on_review` is called with each review that opens.
+    The keyword arguments are the fields of `Settings`. `config` names a TOML file of them,
+    `scorer` is a scorer of your own, and `on_review` is called with each review that opens.
     """
 
     def __init__(
@@ -63,6 +66,7 @@ class Planner:
         *,
         store: str | Engine | None = None,
         config: str | Path | None = None,
+        scorer: Scorer | None = None,
         on_review: Callable[[Review], object] | None = None,
         **settings: Any,
     ) -> None:
@@ -73,11 +77,13 @@ class Planner:
         if self.settings.model:
             watch.window_of(facts_for(self.settings.model), self.settings)
         check_template(self.settings)
+        self._scorer = None if scorer is None else CustomScorer(scorer, self.settings)
         self.store = Store(store if isinstance(store, Engine) else self.settings.store)
         self.reviews = Reviews(self.store)
-        self._approval = Approval(self.store, self.settings, on_review)
-        self._meter = Meter(self.store, self.settings)
-        self._loop = Loop(self.store, self.settings, self._approval)
+        approval = Approval(self.store, self.settings, on_review)
+        self._log = AuditLog(self.store, self.settings, approval)
+        self._billing = Billing(self.store, self.settings)
+        self._loop = Loop(self.store, self.settings, self._scorer, approval, self._log)
         self._tasks = Tasks(self.store, self.settings.memory_megabytes * 2**20)
         self._threads: dict[int, ThreadPoolExecutor] = {}
 
@@ -103,19 +109,19 @@ class Planner:
         with self._tasks.locked(task_id) as task:
             task.goal = _checked_goal(goal)
             task.observe(messages, model, request, format, pinned)
-            self._meter.check_steps(task)
+            self._billing.check_steps(task)
             if is_chained(request):
-                cut, marks = None, watch.marks_for(task.facts, self.settings, None, watch.UNCALIBRATED)
+                cut, limits = None, watch.limits_for(task.facts, self.settings, None, watch.UNCALIBRATED)
             else:
-                cut, marks = self._loop.run(task, output_limit(request))
+                cut, limits = self._loop.run(task, output_limit(request))
             task.follow()
-            receipt = receipt_for(task, marks)
-            self._meter.charge(task, receipt)
-            sent, form = task.branch.messages(messages), task.history.form
+            receipt = receipt_for(task, limits)
+            self._billing.charge(task, receipt)
+            sent, form = task.branch.outgoing(messages), task.history.form
             if cache_markers and self.settings.cache_markers:
-                place_markers(task, sent, request)
+                place_markers(task.prompt, task.facts.cache, sent, request)
             request[form.messages_field] = sent
-            return Fit(sent, request, form.name, cut, task.branch.origins.copy(), receipt, self._meter)
+            return Fit(sent, request, form.name, cut, task.branch.origins.copy(), receipt, self._billing)
 
     async def afit(self, messages: Sequence[Any], *, task_id: str, **arguments: Any) -> Fit:
         """`fit`, off the event loop."""
@@ -137,8 +143,8 @@ class Planner:
         _check_count("keep_tokens", keep_tokens, least=0)
         inventory = read_inventory(items, self.settings.model or "")
         seen = Prefix(length=len(inventory.items), hash=hash_of(canonical([goal, keep_tokens, inventory.model_dump()])))
-        draft = partial(PlanDraft.scored, task_id, inventory, goal, keep_tokens, self.settings)
-        return self._approval.requested(task_id, "plan", seen, draft)[0]
+        draft = partial(PlanDraft.scored, task_id, inventory, goal, keep_tokens, self._scorer, self.settings)
+        return self._log.write_requested(task_id, "plan", seen, draft)[0]
 
     def continuation(
         self,
@@ -158,15 +164,15 @@ class Planner:
             task.observe(messages, self._model(request), request, format, pinned)
 
             def draft() -> Draft:
-                marks = watch.marks_for(task.facts, self.settings, None, task.calibration)
-                situation = self._loop.situation(task, marks, ["requested"])
-                inquiry = Inquiry(self.store, task, situation)
-                return draft_continuation(situation, inquiry, Lineage.of(task), max_output_tokens)
+                limits = watch.limits_for(task.facts, self.settings, None, task.calibration)
+                cut_input = task.cut_input(self.settings, limits, ["requested"])
+                session = HistorySession(task_id, self._scorer, cut_input, max_output_tokens, task.archive_search())
+                return draft_continuation(cut_input, session, ArchiveDelta.of(task), max_output_tokens)
 
             original = task.branch.original
             arguments = [original.hash(len(original)), goal, max_output_tokens, sorted(task.state.pins)]
             seen = Prefix(length=len(original), hash=hash_of(canonical(arguments)))
-            return Continuation.model_validate(self._approval.requested(task_id, "continuation", seen, draft)[1])
+            return Continuation.model_validate(self._log.write_requested(task_id, "continuation", seen, draft)[1])
 
     def recall(self, task_id: str | Receipt, query: str, *, max_tokens: int = 500) -> str:
         """Evicted text, by item id or by words. A receipt in place of the id names one call's own branch."""
@@ -196,11 +202,11 @@ class Planner:
 
     def record_usage(self, receipt: Receipt, usage: object) -> Call:
         """`Fit.record_usage`, from any process."""
-        return self._meter.record_usage(receipt, usage)
+        return self._billing.record_usage(receipt, usage)
 
     def overflowed(self, receipt: Receipt, error: object) -> bool:
         """`Fit.overflowed`, from any process."""
-        return self._meter.overflowed(receipt, error)
+        return self._billing.overflowed(receipt, error)
 
     def close(self) -> None:
         if threads := self._threads.pop(os.getpid(), None):

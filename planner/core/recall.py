@@ -149,7 +149,7 @@ def _without_repeats(lines: Iterable[Passage]) -> Iterator[Passage]:
     """A file that was read twice is shown once. Short lines repeat by nature, and hold their neighbours together."""
     first_seen: dict[str, tuple[int, int]] = {}
     for line in lines:
-        if len(line.text.strip()) < 24 or first_seen.setdefault(line.text, line[:2]) == line[:2]:
+        if len(line.text.strip()) < 24 or first_seen.setdefault(line.text, line.block_id) == line.block_id:
             yield line
 
 
@@ -182,7 +182,7 @@ def why(store: Store, task_id: str, text: str) -> list[Finding]:
     shown = [excerpt.text for excerpt in joined(digest.excerpts)]
     shown += [checkpoint_text(digest.checkpoint)] if digest.checkpoint else []
     in_digest = any(map(pattern.search, shown))
-    findings = []
+    results = []
     item_ids = {*held, text.strip(), *store.summarised(task_id, pattern.search)}
     for cut_id, timestamp, kind, event in store.removals(task_id, item_ids):
         applied = cut_id in cut_ids
@@ -194,12 +194,12 @@ def why(store: Store, task_id: str, text: str) -> list[Finding]:
             excerpt = held.get(event.item_id, "") if applied else _around(pattern, event.content_summary)
             is_shown = in_digest
         if excerpt:
-            findings.append(
+            results.append(
                 Finding(
                     cut_id=cut_id, timestamp=timestamp, event=event, excerpt=excerpt, in_digest=applied and is_shown
                 )
             )
-    return findings
+    return results
 
 
 def _pattern(text: str) -> re.Pattern[str]:

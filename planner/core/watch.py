@@ -1,4 +1,4 @@
-"""Step 1: where the marks lie, and whether a request has passed one."""
+"""Step 1: where the token limits lie, and whether a request has passed one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class Scale:
         return self.counted_tokens + int((tokens - self.reported_tokens) / self._growth)
 
 
-class Marks(NamedTuple):
+class TokenLimits(NamedTuple):
     window_tokens: int
     reserve_tokens: int
     scale: Scale
@@ -74,7 +74,9 @@ def window_of(facts: ModelFacts, settings: Settings) -> int:
     raise InvalidSettings(f"LiteLLM does not know the window of {facts.name[:100]!r}. Set context_limit, in tokens.")
 
 
-def marks_for(facts: ModelFacts, settings: Settings, output_tokens: int | None, calibration: Calibration) -> Marks:
+def limits_for(
+    facts: ModelFacts, settings: Settings, output_tokens: int | None, calibration: Calibration
+) -> TokenLimits:
     window_tokens = window_of(facts, settings)
     if output_tokens is None or not (facts.reply_shares_window or settings.context_limit):
         output_tokens = int(DEFAULT_RESERVE_SHARE * window_tokens)
@@ -83,20 +85,22 @@ def marks_for(facts: ModelFacts, settings: Settings, output_tokens: int | None, 
     high_tokens = min(scale.raw(int(settings.high_watermark * window_tokens)), limit_tokens)
     ceiling = calibration.ceiling_tokens
     if ceiling is None:
-        return Marks(window_tokens, output_tokens, scale, limit_tokens, high_tokens, after_overflow=False)
+        return TokenLimits(window_tokens, output_tokens, scale, limit_tokens, high_tokens, after_overflow=False)
     high_tokens = min(high_tokens, int(settings.high_watermark * ceiling))
-    return Marks(window_tokens, output_tokens, scale, min(limit_tokens, ceiling), high_tokens, ceiling < limit_tokens)
+    return TokenLimits(
+        window_tokens, output_tokens, scale, min(limit_tokens, ceiling), high_tokens, ceiling < limit_tokens
+    )
 
 
 def most_images(facts: ModelFacts, settings: Settings) -> int | None:
     return min(filter(None, (settings.max_images, facts.max_images)), default=None)
 
 
-def triggers(load: Load, marks: Marks, facts: ModelFacts, settings: Settings) -> list[Trigger]:
+def triggers(load: Load, limits: TokenLimits, facts: ModelFacts, settings: Settings) -> list[Trigger]:
     """Every reason to cut now, the weightiest first."""
     due: list[Trigger] = []
-    if load.tokens > marks.high_tokens:
-        due.append("overflow" if marks.after_overflow and load.tokens > marks.limit_tokens else "watermark")
+    if load.tokens > limits.high_tokens:
+        due.append("overflow" if limits.after_overflow and load.tokens > limits.limit_tokens else "watermark")
     if facts.max_request_bytes and load.size_bytes > BYTES_MARK_SHARE * facts.max_request_bytes:
         due.append("bytes")
     if load.image_count and load.image_count > (most_images(facts, settings) or load.image_count):
@@ -106,11 +110,14 @@ def triggers(load: Load, marks: Marks, facts: ModelFacts, settings: Settings) ->
     return due
 
 
-def refusal(load: Load, marks: Marks, facts: ModelFacts) -> str | None:
+def too_many_tokens(tokens: int, limit_tokens: int) -> str:
+    return f"it holds {tokens:,} tokens, and the limit is {limit_tokens:,}"
+
+
+def refusal(load: Load, limits: TokenLimits, facts: ModelFacts) -> str | None:
     """Why the provider would refuse a request of this size, if it would."""
-    if load.tokens > marks.limit_tokens:
-        tokens, limit_tokens = marks.scale.corrected(load.tokens), marks.scale.corrected(marks.limit_tokens)
-        return f"it holds {tokens:,} tokens, and the limit is {limit_tokens:,}"
+    if load.tokens > limits.limit_tokens:
+        return too_many_tokens(limits.scale.corrected(load.tokens), limits.scale.corrected(limits.limit_tokens))
     if facts.max_images and load.image_count > facts.max_images:
         return f"it holds {load.image_count} images, and the provider takes {facts.max_images}"
     if facts.max_request_bytes and load.size_bytes > facts.max_request_bytes:

@@ -11,9 +11,9 @@ from litellm.types.utils import CallTypes
 
 from eviction_planner.core.fit import Fit
 from eviction_planner.core.formats.registry import FORMATS
-from eviction_planner.core.history import opening_hash
 from eviction_planner.core.models.usage import StreamUsage
 from eviction_planner.core.planner import Planner
+from eviction_planner.core.task.history import opening_hash
 from eviction_planner.integrations import calls
 from eviction_planner.schemas.base import FormatName, Json
 from eviction_planner.schemas.calls import Receipt

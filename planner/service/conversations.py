@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from eviction_planner.core.formats.base import Format
-from eviction_planner.core.message import Message
+from eviction_planner.core.formats.message import Message
 from eviction_planner.schemas.base import Json
 from eviction_planner.service.scope import Scope
 from eviction_planner.service.wire import serialise

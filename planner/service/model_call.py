@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from eviction_planner.core.documents import split_request
-from eviction_planner.core.envelope import is_chained
 from eviction_planner.core.formats.base import Malformed
+from eviction_planner.core.formats.documents import split_request
 from eviction_planner.core.formats.registry import FORMATS
+from eviction_planner.core.formats.request_fields import is_chained
 from eviction_planner.core.planner import OWN_ARGUMENTS, Planner
 from eviction_planner.schemas.base import FormatName, Json
 from eviction_planner.schemas.calls import Receipt

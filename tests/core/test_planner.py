@@ -158,7 +158,7 @@ def test_a_giant_search_result_keeps_both_ends(planner_for):
     found = {
         "type": "search_result",
         "source": "kb",
-        "title": "Ledger",
+        "title": "KeptItems",
         "content": [text_part("anthropic", prose("a", 400))],
     }
     sent = text_of(planner_for().fit(TASK + tool_round("anthropic", 0, [found]), task_id="run").messages)

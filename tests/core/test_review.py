@@ -55,7 +55,7 @@ def test_without_edits_a_review_is_shown_and_applied_without_cutting_again(plann
     planner = planner_for(review=True)
     review_id = pending(planner, history(20)).review_id
     again = planner.reviews.preview(review_id, keep=["m0"])
-    with mock.patch("eviction_planner.core.log.CutDraft.propose", side_effect=AssertionError):
+    with mock.patch("eviction_planner.core.cut.record.CutDraft.propose", side_effect=AssertionError):
         preview = planner.reviews.preview(review_id)
         planner.reviews.approve(review_id, reviewer="reviewer-a")
         assert planner.fit(history(20), task_id="run").cut.events == preview.cut.events

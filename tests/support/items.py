@@ -1,10 +1,12 @@
 """Items for the digest and the local scorer, without a wire format."""
 
+from eviction_planner.core.digest.candidates import CandidateLines
 from eviction_planner.core.digest.evidence import Evidence
-from eviction_planner.core.digest.offer import Offer
 from eviction_planner.core.digest.rendering import render
 from eviction_planner.core.digest.selection import Selection
-from eviction_planner.core.item import Item
+from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessage
+from eviction_planner.core.formats.registry import FORMATS
+from eviction_planner.core.inventory.item import Item
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.schemas.digest import Digest, Passage
 from eviction_planner.schemas.plan import IMMUTABLE, ItemScore, Scoring
@@ -20,7 +22,9 @@ def history(*steps, task="Carry out the work."):
     for position, texts in enumerate([[("user", "", task)], *steps]):
         passages = tuple(Passage(position, block, 0, len(t[2]), *t) for block, t in enumerate(texts) if t[2])
         source_type, tags = ("tool_round", ()) if position else ("task", (IMMUTABLE,))
-        items.append(Item(position, position, source_type, passages, 0, tags))
+        message = PositionedMessage(ParsedMessage({"role": "user", "content": ""}, FORMATS["chat"]), position, position)
+        items.append(Item([message], source_type, list(tags)))
+        items[-1].passages = passages
     return items
 
 
@@ -35,9 +39,9 @@ def digest_of(items, budget_tokens, *, previous=None, staying=(), scores=None, r
         name: ItemScore(item_id=name, recency=3, relevance=3, dependency=3, score=score, reasoning="")
         for name, score in (scores or {}).items()
     }
-    offer = Offer(Evidence(items, previous or Digest()), leaving, recalled)
+    candidates = CandidateLines(Evidence(items, previous or Digest()), leaving, recalled)
     scoring = Scoring(strategy="local", scores=marks)
-    return Selection(offer, scoring, count, recall_tool=None, fenced=fenced).within(budget_tokens)
+    return Selection(candidates, scoring, count, recall_tool=None, fenced=fenced).within(budget_tokens)
 
 
 def text_of(digest, fenced=False):

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from eviction_planner.core import gaps
-from eviction_planner.core.entry import Entry, Placed
+from eviction_planner.core.formats import gaps
 from eviction_planner.core.formats.markers import unmarked
-from eviction_planner.core.inventory.unit import Output, Unit
-from eviction_planner.core.message import Media, Message, Path, Text
-from eviction_planner.core.plain import replaced
-from eviction_planner.core.situation import Situation
+from eviction_planner.core.formats.message import Media, Message, Path, Text
+from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessage
+from eviction_planner.core.formats.plain import replaced
+from eviction_planner.core.inventory.cut_input import CutInput
+from eviction_planner.core.inventory.item import Item, Output
 from eviction_planner.schemas.cuts import Change
 
 Edit = tuple[int, Path, object]
@@ -18,16 +18,18 @@ Edit = tuple[int, Path, object]
 _LEAST_END_TOKENS = 8
 
 
-def edited(situation: Situation, placed: list[Placed], edits: Iterable[Edit], change: Change) -> list[Placed]:
-    by_position = {each.position: each.entry.raw for each in placed}
+def edited(
+    cut_input: CutInput, messages: list[PositionedMessage], edits: Iterable[Edit], change: Change
+) -> list[PositionedMessage]:
+    by_position = {each.position: each.parsed.raw for each in messages}
     for position, path, value in edits:
         by_position[position] = replaced(by_position[position], path, value)
     return [
         each
-        if (raw := by_position[each.position]) is each.entry.raw
+        if (raw := by_position[each.position]) is each.parsed.raw
         # The caller's cache markers go, or they would stand here for ever.
-        else replace(each, entry=Entry(unmarked(raw), situation.form), change=_after(each.change, change))
-        for each in placed
+        else replace(each, parsed=ParsedMessage(unmarked(raw), cut_input.form), change=_after(each.change, change))
+        for each in messages
     ]
 
 
@@ -39,78 +41,84 @@ def _after(earlier: Change | None, change: Change) -> Change:
 
 
 def rewritten(
-    situation: Situation, placed: list[Placed], outputs: Iterable[Output], text: str, change: Change
-) -> list[Placed]:
-    raws = {each.position: each.entry.raw for each in placed}
-    edits = ((each.position, each.path, situation.form.as_result(raws[each.position], text)) for each in outputs)
-    return edited(situation, placed, edits, change)
+    cut_input: CutInput, messages: list[PositionedMessage], outputs: Iterable[Output], text: str, change: Change
+) -> list[PositionedMessage]:
+    raws = {each.position: each.parsed.raw for each in messages}
+    edits = ((each.position, each.path, cut_input.form.as_result(raws[each.position], text)) for each in outputs)
+    return edited(cut_input, messages, edits, change)
 
 
-def emptied(situation: Situation, unit: Unit, placed: list[Placed], outputs: Iterable[Output]) -> list[Placed]:
-    return rewritten(situation, placed, outputs, gaps.emptied(unit.item_id), "emptied")
+def emptied(
+    cut_input: CutInput, item: Item, messages: list[PositionedMessage], outputs: Iterable[Output]
+) -> list[PositionedMessage]:
+    return rewritten(cut_input, messages, outputs, gaps.emptied(item.item_id), "emptied")
 
 
-def shell(situation: Situation, unit: Unit, placed: list[Placed]) -> list[Placed]:
+def calls_only(cut_input: CutInput, item: Item, messages: list[PositionedMessage]) -> list[PositionedMessage]:
     """The least of a unit that can stay: its calls, with a marker for each output that is longer than one."""
-    return emptied(situation, unit, placed, (output for output in unit.outputs if output.is_long))
+    return emptied(cut_input, item, messages, (output for output in item.outputs if output.is_long))
 
 
 def without_media(
-    situation: Situation, unit: Unit, placed: list[Placed], media: Iterable[tuple[int, Media]]
-) -> list[Placed]:
-    block = situation.form.text_block
-    edits = ((position, each.path, block(gaps.media_gone(each, unit.item_id))) for position, each in media if each.path)
-    return edited(situation, placed, edits, "shortened")
+    cut_input: CutInput, item: Item, messages: list[PositionedMessage], media: Iterable[tuple[int, Media]]
+) -> list[PositionedMessage]:
+    block = cut_input.form.text_block
+    edits = ((position, each.path, block(gaps.media_gone(each, item.item_id))) for position, each in media if each.path)
+    return edited(cut_input, messages, edits, "shortened")
 
 
-def severed(situation: Situation, unit: Unit) -> list[Placed]:
+def severed(cut_input: CutInput, item: Item) -> list[PositionedMessage]:
     def holds_a_half(message: Message) -> bool:
-        return not unit.severed.isdisjoint(
+        return not item.severed.isdisjoint(
             [*(each.id for each in message.calls), *(each.call_id for each in message.results)]
         )
 
-    without = situation.form.without_server_calls
+    without = cut_input.form.without_server_calls
     edits = (
-        (each.position, (), without(each.entry.raw, unit.severed)) for each in unit.placed if holds_a_half(each.message)
+        (each.position, (), without(each.parsed.raw, item.severed))
+        for each in item.messages
+        if holds_a_half(each.message)
     )
-    return edited(situation, unit.placed, edits, "shortened")
+    return edited(cut_input, item.messages, edits, "shortened")
 
 
-def without_thinking(situation: Situation, placed: list[Placed]) -> list[Placed]:
+def without_thinking(cut_input: CutInput, messages: list[PositionedMessage]) -> list[PositionedMessage]:
     """A message that held nothing else goes."""
     stripped = []
-    for each in placed:
-        raw = situation.form.without_thinking(each.entry.raw)
-        if raw is each.entry.raw:
+    for each in messages:
+        raw = cut_input.form.without_thinking(each.parsed.raw)
+        if raw is each.parsed.raw:
             stripped.append(each)
         elif raw is not None:
-            entry = Entry(unmarked(raw), situation.form)
-            stripped.append(replace(each, entry=entry, change=each.change or "restated"))
+            parsed = ParsedMessage(unmarked(raw), cut_input.form)
+            stripped.append(replace(each, parsed=parsed, change=each.change or "restated"))
     return stripped
 
 
-def shortened(situation: Situation, unit: Unit, placed: list[Placed], most_tokens: int) -> list[Placed] | None:
+def shortened(
+    cut_input: CutInput, item: Item, messages: list[PositionedMessage], most_tokens: int
+) -> list[PositionedMessage] | None:
     """Within `most_tokens`, by dropping the oldest media and the middle of the longest texts. None if that is too few.
 
     What the model itself wrote is never clipped, since models imitate the marks of clipping.
     """
-    counter = situation.counter
+    counter = cut_input.counter
     # A provider's own tool can tie many turns into one unit. The model has already read all but the last results.
-    last_turn = min(each.position for each in unit.placed if each.turn == unit.placed[-1].turn)
-    placed = emptied(
-        situation, unit, placed, (each for each in unit.outputs if each.is_long and each.position < last_turn)
+    last_turn = min(each.position for each in item.messages if each.turn == item.messages[-1].turn)
+    messages = emptied(
+        cut_input, item, messages, (each for each in item.outputs if each.is_long and each.position < last_turn)
     )
-    media = [(each.position, one) for each in _loose(unit, placed) for one in each.message.all_media if one.path]
-    spare_tokens = most_tokens - situation.tokens(placed) + sum(counter.media(one) for _, one in media)
-    text_tokens = sum(counter.text(text.value) for _, text in _loose_texts(unit, placed))
+    media = [(each.position, one) for each in _loose(item, messages) for one in each.message.all_media if one.path]
+    spare_tokens = most_tokens - cut_input.tokens(messages) + sum(counter.media(one) for _, one in media)
+    text_tokens = sum(counter.text(text.value) for _, text in _loose_texts(item, messages))
     media_room = max(spare_tokens, (spare_tokens + text_tokens) // 2)
     while media and counter.media(media[-1][1]) <= media_room:
         media_room -= counter.media(media.pop()[1])
-    placed = without_media(situation, unit, placed, media)
+    messages = without_media(cut_input, item, messages, media)
 
-    texts = [(position, text, counter.text(text.value)) for position, text in _loose_texts(unit, placed)]
-    marker = gaps.middle(unit.item_id)
-    room_tokens = most_tokens - situation.tokens(placed) + sum(tokens for _, _, tokens in texts)
+    texts = [(position, text, counter.text(text.value)) for position, text in _loose_texts(item, messages)]
+    marker = gaps.middle(item.item_id)
+    room_tokens = most_tokens - cut_input.tokens(messages) + sum(tokens for _, _, tokens in texts)
     share_tokens = _fair_share([tokens for _, _, tokens in texts], room_tokens)
     end_tokens = (share_tokens - counter.text(marker)) // 2 - 2  # tokens can split differently where texts meet
     long_texts = [(position, text) for position, text, tokens in texts if tokens > share_tokens]
@@ -121,21 +129,21 @@ def shortened(situation: Situation, unit: Unit, placed: list[Placed], most_token
         for position, text in long_texts
         if text.path
     )
-    placed = edited(situation, placed, edits, "shortened")
-    return placed if situation.tokens(placed) <= most_tokens else None
+    messages = edited(cut_input, messages, edits, "shortened")
+    return messages if cut_input.tokens(messages) <= most_tokens else None
 
 
-def _loose(unit: Unit, placed: list[Placed]) -> list[Placed]:
-    if unit.immutable:
-        positions = {output.position for output in unit.outputs}
-        return [each for each in placed if each.position in positions]
-    return [each for each in placed if each.message.role != "assistant"]
+def _loose(item: Item, messages: list[PositionedMessage]) -> list[PositionedMessage]:
+    if item.immutable:
+        positions = {output.position for output in item.outputs}
+        return [each for each in messages if each.position in positions]
+    return [each for each in messages if each.message.role != "assistant"]
 
 
-def _loose_texts(unit: Unit, placed: list[Placed]) -> Iterator[tuple[int, Text]]:
-    unpinned = {(output.position, output.path) for output in unit.outputs}
-    for each in _loose(unit, placed):
-        results = [one for one in each.message.results if not unit.immutable or (each.position, one.path) in unpinned]
+def _loose_texts(item: Item, messages: list[PositionedMessage]) -> Iterator[tuple[int, Text]]:
+    unpinned = {(output.position, output.path) for output in item.outputs}
+    for each in _loose(item, messages):
+        results = [one for one in each.message.results if not item.immutable or (each.position, one.path) in unpinned]
         for text in (*(text for result in results for text in result.texts), *each.message.texts):
             if text.path:
                 yield each.position, text

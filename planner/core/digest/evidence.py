@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eviction_planner.core.digest.holdings import Flags, Holdings, Ints, best_of_each
-from eviction_planner.core.digest.sheet import Sheet
+from eviction_planner.core.digest.line_table import LineTable
+from eviction_planner.core.digest.term_matrix import Flags, Ints, TermMatrix, best_of_each
 from eviction_planner.core.digest.terms import Kind, Vocabulary
-from eviction_planner.core.item import Item
+from eviction_planner.core.inventory.item import Item
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.digest import Digest, Passage, Voice, item_id_at
 
@@ -59,13 +59,13 @@ class Evidence:
         """How many messages have come since the last cut, or so. Ages are measured against it."""
         characters = sum(len(each.text) for item in items for each in item.passages)
         self._characters = int(min(characters, _CHARACTERS_A_TOKEN * room_tokens))  # giant results add no room
-        self.sheet = self.split(_ends(each) for item in items for each in item.passages if each.text)
-        self.held = self._by_item(np.ones(len(self.sheet), bool))
-        self.written = self._by_item(self.sheet.spoken_by(*AGENT_VOICES))
+        self.table = self.split(_ends(each) for item in items for each in item.passages if each.text)
+        self.held = self._by_item(np.ones(len(self.table), bool))
+        self.written = self._by_item(self.table.spoken_by(*AGENT_VOICES))
 
         remembered: dict[str, list[int]] = previous.memory.get("writes", {})
         known = self.vocabulary.numbers(remembered)
-        said = np.append(self._by_item(self.sheet.spoken_by("user")).terms, self.vocabulary.read([goal]).holdings.terms)
+        said = np.append(self._by_item(self.table.spoken_by("user")).terms, self.vocabulary.read([goal]).matrix.terms)
         asked = self.vocabulary.named(said)
         self.asked = {*asked, *map(str.lower, asked), *map(str.capitalize, asked)}
         """The terms of the task, the goal and a person's turns."""
@@ -80,17 +80,17 @@ class Evidence:
         self.last_write[known] = np.maximum(self.last_write[known], last)
         self._kinds, self._sizes = self.vocabulary.kinds, self.vocabulary.sizes
 
-    def split(self, blocks: Iterable[Sequence[Passage]]) -> Sheet:
+    def split(self, blocks: Iterable[Sequence[Passage]]) -> LineTable:
         def least_characters(block: Sequence[Passage]) -> int:
             characters = max(self._characters, sum(len(each.text) for each in block) // 4)
             return max(0, characters - _FINE_CHARACTERS) // _COARSENING
 
-        return Sheet.of(((block, least_characters(block)) for block in blocks), self.vocabulary)
+        return LineTable.of(((block, least_characters(block)) for block in blocks), self.vocabulary)
 
-    def _by_item(self, lines: Flags) -> Holdings:
-        held = self.sheet.holdings.where(lines[self.sheet.holdings.rows])
-        return Holdings.of(
-            np.searchsorted(self.positions, self.sheet["position"])[held.rows], held.terms, len(self.items)
+    def _by_item(self, lines: Flags) -> TermMatrix:
+        held = self.table.matrix.where(lines[self.table.matrix.rows])
+        return TermMatrix.of(
+            np.searchsorted(self.positions, self.table["position"])[held.rows], held.terms, len(self.items)
         )
 
     @property
@@ -160,7 +160,7 @@ class Evidence:
         """Those of the reruns that showed much the same. Polling a queue repeats a call too, but supersedes nothing."""
         old, new = np.searchsorted(self.positions, [[*self.reruns], [*self.reruns.values()]])
         results = self._by_item(
-            self.sheet.spoken_by("result") & np.isin(self.sheet["position"], self.positions[[old, new]])
+            self.table.spoken_by("result") & np.isin(self.table["position"], self.positions[[old, new]])
         )
         before = results.take(old)
         same = before.where(results.has(new[before.rows], before.terms)).sizes >= _SUPERSEDED_SHARE * before.sizes
@@ -174,9 +174,9 @@ class Evidence:
 
     def _just_raised(self) -> list[str]:
         """What the agent or a person has just brought up, and no older live item explains."""
-        is_latest = np.isin(self.sheet["position"], self.positions[self.latest])
-        lines = is_latest & self.sheet.spoken_by(*AGENT_VOICES, "user")
-        fresh = self.sheet.holdings.held(lines, self._term_count) & ~self.held.held(~self.latest, self._term_count)
+        is_latest = np.isin(self.table["position"], self.positions[self.latest])
+        lines = is_latest & self.table.spoken_by(*AGENT_VOICES, "user")
+        fresh = self.table.matrix.held(lines, self._term_count) & ~self.held.held(~self.latest, self._term_count)
         terms = np.flatnonzero(fresh & (self._kinds != Kind.WORDING))
         return self.vocabulary.named(terms[np.lexsort([-self._sizes[terms], -self._kinds[terms]])[:_LOOKUP_TERMS]])
 

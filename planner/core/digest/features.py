@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eviction_planner.core.digest import cues
-from eviction_planner.core.digest.holdings import Flags, Floats, Holdings, Ints, flagged, sums
+from eviction_planner.core.digest.candidates import CandidateLines
 from eviction_planner.core.digest.lines import has_keys
-from eviction_planner.core.digest.offer import Offer
+from eviction_planner.core.digest.term_matrix import Flags, Floats, Ints, TermMatrix, flagged, sums
 from eviction_planner.core.digest.terms import Kind
 from eviction_planner.schemas.digest import Passage
 
@@ -27,19 +27,19 @@ _PRIOR_TERMS = 2
 
 
 class Features:
-    def __init__(self, offer: Offer) -> None:
-        self.offer, self._sheet, self._evidence = offer, offer.sheet, offer.evidence
-        self._vocabulary = vocabulary = offer.vocabulary
-        self._held = offer.sheet.holdings.only(vocabulary.kinds > Kind.NOISE)
-        self.news = self._held.only(~offer.covered)
+    def __init__(self, candidates: CandidateLines) -> None:
+        self.candidates, self._table, self._evidence = candidates, candidates.table, candidates.evidence
+        self._vocabulary = vocabulary = candidates.vocabulary
+        self._held = candidates.table.matrix.only(vocabulary.kinds > Kind.NOISE)
+        self.news = self._held.only(~candidates.covered)
         """What each line would add to the messages that stay."""
         self._holders = self._held.holders(len(vocabulary))
         self.rarity: Floats = 1 / np.sqrt(np.maximum(self._holders, 1))
-        unseen = (0, len(vocabulary) - len(offer.evidence.writes))
-        self._writes = np.pad(offer.evidence.writes, unseen)
-        self._last_write = np.pad(offer.evidence.last_write, unseen, constant_values=-1)
+        unseen = (0, len(vocabulary) - len(candidates.evidence.writes))
+        self._writes = np.pad(candidates.evidence.writes, unseen)
+        self._last_write = np.pad(candidates.evidence.last_write, unseen, constant_values=-1)
         self._is_literal = vocabulary.kinds == Kind.LITERAL
-        self._asked = vocabulary.among(offer.evidence.asked)
+        self._asked = vocabulary.among(candidates.evidence.asked)
         self._topical = vocabulary.sizes >= _SHORTEST_TOPIC_BYTES
 
     def naming(self, kind: Kind) -> Floats:
@@ -51,26 +51,26 @@ class Features:
         return self._content() | self._use() | self._place()
 
     def _content(self) -> Columns:
-        sheet, held, vocabulary = self._sheet, self._held, self._vocabulary
+        table, held, vocabulary = self._table, self._held, self._vocabulary
         lone_words = self.news.total((self._holders == 1) & (vocabulary.kinds == Kind.WORD) & ~vocabulary.has_digit)
         return {
-            "log_characters": np.log(sheet["end"] - sheet["start"] + 10),
+            "log_characters": np.log(table["end"] - table["start"] + 10),
             "log_terms": np.log(held.sizes + 2),
             "literal_share": self._share(self._is_literal),
             "oddity": lone_words / (self._of_block(lone_words) + 1),
-            "outcome": sheet.holdings.holds_any(vocabulary.among(cues.OUTCOMES)),
-            "intention": sheet.holdings.holds_any(vocabulary.among(cues.INTENTIONS)),
-            "agent_figures": np.log1p(held.total(vocabulary.has_digit)) * sheet.spoken_by("agent"),
+            "outcome": table.matrix.holds_any(vocabulary.among(cues.OUTCOMES)),
+            "intention": table.matrix.holds_any(vocabulary.among(cues.INTENTIONS)),
+            "agent_figures": np.log1p(held.total(vocabulary.has_digit)) * table.spoken_by("agent"),
         }
 
     def _use(self) -> Columns:
         """What the agent and the people have made of each line's terms."""
         # An echo is a term that the agent wrote after the line had shown it.
-        held, live, vocabulary = self._held, self._evidence.sheet, self._vocabulary
+        held, live, vocabulary = self._held, self._evidence.table, self._vocabulary
         said = live.spoken_by("user")
         lately = said & np.isin(live["position"], np.unique(live["position"][said])[-_LATEST_TURNS:])
-        lately_asked = live.holdings.held(lately, len(vocabulary))
-        echoed = held.where(self._last_write[held.terms] > self._sheet["position"][held.rows])
+        lately_asked = live.matrix.held(lately, len(vocabulary))
+        echoed = held.where(self._last_write[held.terms] > self._table["position"][held.rows])
         echo = echoed.total(self.rarity) / (held.total(self.rarity) + 1)
         return {
             "written_share": self._share(self._writes > 0),
@@ -82,30 +82,30 @@ class Features:
         }
 
     def _place(self) -> Columns:
-        sheet = self._sheet
+        table = self._table
         results = {
             (each.position, each.tool)
-            for each in (*sheet.passages, *self._evidence.sheet.passages)
+            for each in (*table.passages, *self._evidence.table.passages)
             if each.voice == "result"
         }
         latest = {tool: position for position, tool in sorted(results)}
-        is_latest = np.array([latest.get(each.tool) == each.position for each in sheet.passages], bool)
+        is_latest = np.array([latest.get(each.tool) == each.position for each in table.passages], bool)
         return {
-            "person": sheet.spoken_by("user"),
-            "call": sheet.spoken_by("call"),
-            "opens": sheet["start"] == 0,
-            "opens_result": (sheet["start"] == 0) & sheet.spoken_by("result"),
-            "latest_of_tool": is_latest[sheet["passage"]] & sheet.spoken_by("result"),
-            "earliness": -np.log1p(sheet["start"] / 200),
-            "smallness": -np.log1p(sheet["block_length"] / 100),
-            "recency": -self._log_age(sheet["position"]),
+            "person": table.spoken_by("user"),
+            "call": table.spoken_by("call"),
+            "opens": table["start"] == 0,
+            "opens_result": (table["start"] == 0) & table.spoken_by("result"),
+            "latest_of_tool": is_latest[table["passage"]] & table.spoken_by("result"),
+            "earliness": -np.log1p(table["start"] / 200),
+            "smallness": -np.log1p(table["block_length"] / 100),
+            "recency": -self._log_age(table["position"]),
         }
 
     def of_terms(self, terms: Ints, names: list[str]) -> Columns:
         """For some of the news. A feature of lines stands for its greatest among the lines that hold the term."""
-        sheet, count = self._sheet, len(self._vocabulary)
+        table, count = self._table, len(self._vocabulary)
         news = self.news.only(flagged(terms, count))
-        by_position = Holdings.of(sheet["position"][news.rows], news.terms, self._evidence.now + 1)
+        by_position = TermMatrix.of(table["position"][news.rows], news.terms, self._evidence.now + 1)
         written = self._writes[terms] > 0
         own: Columns = {
             "log_length": np.log(self._vocabulary.sizes[terms]),
@@ -124,27 +124,27 @@ class Features:
     @cached_property
     def _make(self) -> Columns:
         """What the agent has done with other literals of each term's shape, and whether it is a record's figure."""
-        sheet, live, vocabulary = self._sheet, self._evidence.sheet, self._vocabulary
+        table, live, vocabulary = self._table, self._evidence.table, self._vocabulary
         shapes, count = vocabulary.shapes, len(vocabulary)
-        on_offer, in_view = (each.holdings.held(each.spoken_by("result"), count) for each in (sheet, live))
-        shown, written = (on_offer | in_view) & self._is_literal, (self._writes > 0) & self._is_literal
+        among_candidates, in_view = (each.matrix.held(each.spoken_by("result"), count) for each in (table, live))
+        shown, written = (among_candidates | in_view) & self._is_literal, (self._writes > 0) & self._is_literal
 
         def others(flags: Flags) -> Floats:
             return sums(shapes, flags)[shapes] - flags
 
         usual = ((shown & written).sum() + 1) / (shown.sum() + 10)
-        in_records = np.array([*map(_is_records, sheet.passages)], bool)[sheet["passage"]]
+        in_records = np.array([*map(_is_records, table.passages)], bool)[table["passage"]]
         return {
             "shape_reuse": np.log((others(shown & written) / usual + _PRIOR_TERMS) / (others(shown) + _PRIOR_TERMS)),
             "log_shape_writes": np.log1p(others(written)),
-            "record_figure": sheet.holdings.held(in_records, count) & vocabulary.has_digit,
+            "record_figure": table.matrix.held(in_records, count) & vocabulary.has_digit,
         }
 
     def _share(self, terms: Flags) -> Floats:
         return self._held.total(terms) / (self._held.sizes + 2)
 
     def _of_block(self, values: Floats) -> Floats:
-        return sums(self._sheet.blocks, values)[self._sheet.blocks]
+        return sums(self._table.blocks, values)[self._table.blocks]
 
     def _log_age(self, positions: Ints) -> Floats:
         ages: Floats = np.maximum(0, self._evidence.now - positions) / self._evidence.span

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from eviction_planner.core.digest import ranking
-from eviction_planner.core.digest.holdings import Flags, Floats, Holdings, Ints, flagged, opens_run, sums
-from eviction_planner.core.digest.offer import Offer
+from eviction_planner.core.digest.candidates import CandidateLines
 from eviction_planner.core.digest.rendering import label
 from eviction_planner.core.digest.revisions import Revisions
+from eviction_planner.core.digest.term_matrix import Flags, Floats, Ints, TermMatrix, flagged, opens_run, sums
 
 Count = Callable[[str], int]
 
@@ -29,32 +29,32 @@ _WEIGHTS_OF_BYTES = bytes(
 
 
 class Picker:
-    def __init__(self, offer: Offer, weights: Floats, count: Count) -> None:
+    def __init__(self, candidates: CandidateLines, weights: Floats, count: Count) -> None:
         """`weights` multiply the worth of each line."""
-        self._sheet = sheet = offer.sheet
-        self._term_count = len(offer.vocabulary)
-        worth = ranking.worth(offer)
+        self._table = table = candidates.table
+        self._term_count = len(candidates.vocabulary)
+        worth = ranking.worth(candidates)
         self._news, self._worths = worth.news, worth.of_news * weights[worth.news.rows]
         self._own = worth.of_lines * weights
-        revisions = Revisions(offer)
-        self._eligible = ~offer.is_repeat & ~revisions.is_superseded
-        self._companions = _companions(revisions.updates, sheet.headings)
+        revisions = Revisions(candidates)
+        self._eligible = ~candidates.is_repeat & ~revisions.is_superseded
+        self._companions = _companions(revisions.updates, table.headings)
 
-        self._tokens = _estimate_tokens([each.text for each in sheet.excerpts(np.arange(len(sheet)))], count)
-        self._edges = 1.0 * (sheet["start"] == 0) + (sheet["end"] == sheet["block_length"])
+        self._tokens = _estimate_tokens([each.text for each in table.excerpts(np.arange(len(table)))], count)
+        self._edges = 1.0 * (table["start"] == 0) + (table["end"] == table["block_length"])
         """How many ends of its block each line reaches."""
-        self._continues = ~opens_run(sheet["passage"])
-        firsts = [sheet.passages[source] for source in sheet["passage"][opens_run(sheet.blocks)].tolist()]
-        labels = {each[4:6]: each for each in firsts}
+        self._continues = ~opens_run(table["passage"])
+        firsts = [table.passages[source] for source in table["passage"][opens_run(table.blocks)].tolist()]
+        labels = {(each.voice, each.tool): each for each in firsts}
         label_tokens = {key: count(label(each)) + 1 + _GAP_TOKENS for key, each in labels.items()}
-        self._label_tokens = np.array([label_tokens[each[4:6]] for each in firsts])
+        self._label_tokens = np.array([label_tokens[(each.voice, each.tool)] for each in firsts])
 
     def lines(self, picks: Ints) -> Ints:
         """The picks with all their companions, in order."""
         return np.flatnonzero(self._chosen(picks))
 
     def _chosen(self, picks: Ints) -> Flags:
-        chosen = np.zeros(len(self._sheet), bool)
+        chosen = np.zeros(len(self._table), bool)
         chosen[picks] = chosen[self._companions.take(picks).terms] = True
         return chosen
 
@@ -64,7 +64,7 @@ class Picker:
         return float(self._tokens[chosen].sum() + _GAP_TOKENS * gaps + self._label_tokens[self._opened(chosen)].sum())
 
     def _opened(self, chosen: Flags) -> Flags:
-        return flagged(self._sheet.blocks[chosen], len(self._label_tokens))
+        return flagged(self._table.blocks[chosen], len(self._label_tokens))
 
     def _prices_tokens(self, chosen: Flags) -> Floats:
         """What each line would add, with its label and its companions."""
@@ -73,7 +73,7 @@ class Picker:
         closed[1:] += chosen[:-1] & self._continues[1:]
         closed[:-1] += chosen[1:] & self._continues[1:]
         alone = np.maximum(self._tokens + _GAP_TOKENS * (1 - closed), 1) * ~chosen
-        labels = (self._label_tokens * ~self._opened(chosen))[self._sheet.blocks]
+        labels = (self._label_tokens * ~self._opened(chosen))[self._table.blocks]
         prices: Floats = np.maximum(alone + labels + self._companions.total(alone), 1)
         return prices
 
@@ -106,7 +106,7 @@ class Picker:
             if spent_tokens > limit_tokens:  # a price leaves out the labels of companions
                 return self.fewer(picks, spent_tokens - limit_tokens)
 
-    def _losses(self, batch: Ints, news: Holdings, worths: Floats) -> Floats:
+    def _losses(self, batch: Ints, news: TermMatrix, worths: Floats) -> Floats:
         """For each line of the batch, the worth of its terms that a better line of it shows too."""
         places = np.zeros(news.row_count, np.int64)
         places[batch] = np.arange(len(batch), 0, -1)
@@ -125,12 +125,12 @@ class Picker:
         return picks[: bisect_right(range(1, len(picks)), limit_tokens, key=cost_tokens)]
 
 
-def _companions(updates: Ints, headings: Ints) -> Holdings:
+def _companions(updates: Ints, headings: Ints) -> TermMatrix:
     """The other lines that each line needs: a stale value needs its correction, and any value its record's id."""
     lines = np.arange(len(updates))
     needed = np.hstack([updates, *(headings[column] for column in (lines, *updates.T))])
     is_other = needed != lines[:, None]
-    return Holdings.of(np.nonzero(is_other)[0], needed[is_other], len(lines))
+    return TermMatrix.of(np.nonzero(is_other)[0], needed[is_other], len(lines))
 
 
 def _estimate_tokens(texts: list[str], count: Count) -> Floats:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eviction_planner.core.digest.candidates import CandidateLines
 from eviction_planner.core.digest.features import Columns, Features
-from eviction_planner.core.digest.holdings import Floats, Holdings, Ints
-from eviction_planner.core.digest.offer import Offer
+from eviction_planner.core.digest.term_matrix import Floats, Ints, TermMatrix
 from eviction_planner.core.digest.terms import Kind
 
 
@@ -93,7 +93,7 @@ _OWN_SHARE = 0.3
 
 
 class Worth(NamedTuple):
-    news: Holdings
+    news: TermMatrix
     """The terms that each line would add."""
     of_news: Floats
     """For each of those pairs, what it is worth as long as no other line shows the term."""
@@ -103,12 +103,12 @@ class Worth(NamedTuple):
 
 def terms_of(features: Features, *kinds: Kind) -> Ints:
     """The terms of those kinds that some line would add."""
-    vocabulary = features.offer.vocabulary
+    vocabulary = features.candidates.vocabulary
     return np.flatnonzero((features.news.holders(len(vocabulary)) > 0) & np.isin(vocabulary.kinds, kinds))
 
 
-def worth(offer: Offer) -> Worth:
-    features, kinds = Features(offer), offer.vocabulary.kinds
+def worth(candidates: CandidateLines) -> Worth:
+    features, kinds = Features(candidates), candidates.vocabulary.kinds
     values = np.zeros(len(kinds))
     for model, terms in (
         (LITERAL, terms_of(features, Kind.WORD, Kind.LITERAL)),

@@ -27,7 +27,7 @@ def render(digest: Digest, *, recall_tool: str | None, fenced: bool) -> str:
 def attributed(excerpts: Sequence[Passage]) -> Iterator[str]:
     """Excerpts that are in order, each block under its label, with a mark wherever text is left out."""
     before = None
-    for _, group in groupby(excerpts, key=lambda excerpt: excerpt[:2]):
+    for _, group in groupby(excerpts, key=lambda excerpt: excerpt.block_id):
         of_block = list(group)
         yield label(of_block[0], before)
         yield from _with_gaps(of_block)

@@ -2,17 +2,14 @@
 
 import numpy as np
 
-from eviction_planner.core.digest.holdings import Ints
-from eviction_planner.core.digest.offer import Offer
+from eviction_planner.core.digest.candidates import CandidateLines
 from eviction_planner.core.digest.picker import Count, Picker
 from eviction_planner.core.digest.rendering import render
+from eviction_planner.core.digest.term_matrix import Ints
 from eviction_planner.schemas.digest import Checkpoint, Digest, item_id_at
 from eviction_planner.schemas.plan import Scoring
 from eviction_planner.store.words import joined
 
-_LOCAL_LEVERAGE, _MODEL_LEVERAGE = 2.0, 16.0
-"""How many times more a line is worth in an item scored 1 than in one scored 0. Local scores add less, since the
-ranking has already seen their evidence."""
 _NEUTRAL_SCORE = 0.5
 _SLACK_SHARE = 0.04
 """Picks go by estimates, and an exact count of a large digest is slow. So this much of a budget may stay unused,
@@ -22,16 +19,18 @@ _MOST_FILLS = 2
 
 
 class Selection:
-    def __init__(self, offer: Offer, scoring: Scoring, count: Count, *, recall_tool: str | None, fenced: bool) -> None:
-        self._offer, self._count, self._recall_tool, self._fenced = offer, count, recall_tool, fenced
+    def __init__(
+        self, candidates: CandidateLines, scoring: Scoring, count: Count, *, recall_tool: str | None, fenced: bool
+    ) -> None:
+        self._candidates, self._count, self._recall_tool, self._fenced = candidates, count, recall_tool, fenced
         # A score stands for its moment, so it fades with each cut.
-        remembered = offer.evidence.previous.memory.get("scores", {})
-        self._marks = {name: (old + _NEUTRAL_SCORE) / 2 for name, old in remembered.items()}
-        self._marks |= {name: score.score for name, score in scoring.scores.items()}
-        positions, of_lines = np.unique_inverse(offer.sheet["position"])
-        marks = np.array([self._marks.get(item_id_at(position), _NEUTRAL_SCORE) for position in positions.tolist()])
-        leverage = _MODEL_LEVERAGE if scoring.strategy == "model" else _LOCAL_LEVERAGE
-        self._picker = Picker(offer, (leverage**marks)[of_lines], count)
+        remembered = candidates.evidence.previous.memory.get("scores", {})
+        self._scores = {name: (old + _NEUTRAL_SCORE) / 2 for name, old in remembered.items()}
+        self._scores |= {name: score.score for name, score in scoring.scores.items()}
+        positions, of_lines = np.unique_inverse(candidates.table["position"])
+        scores = np.array([self._scores.get(item_id_at(position), _NEUTRAL_SCORE) for position in positions.tolist()])
+        leverage = scoring.guidance.line_leverage
+        self._picker = Picker(candidates, (leverage**scores)[of_lines], count)
 
     def within(self, budget_tokens: int, checkpoint: Checkpoint | None = None) -> Digest:
         """Rendered, it fits the budget if it has any excerpt."""
@@ -51,8 +50,10 @@ class Selection:
         return digest
 
     def _digest(self, picks: Ints, checkpoint: Checkpoint | None) -> Digest:
-        excerpts = joined(self._offer.sheet.excerpts(self._picker.lines(picks)))
-        marks = {name: self._marks[name] for name in (each.item_id for each in excerpts) if name in self._marks}
+        excerpts = joined(self._candidates.table.excerpts(self._picker.lines(picks)))
+        scores = {name: self._scores[name] for name in (each.item_id for each in excerpts) if name in self._scores}
         return Digest(
-            checkpoint=checkpoint, excerpts=tuple(excerpts), memory=self._offer.evidence.memory | {"scores": marks}
+            checkpoint=checkpoint,
+            excerpts=tuple(excerpts),
+            memory=self._candidates.evidence.memory | {"scores": scores},
         )

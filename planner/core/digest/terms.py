@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eviction_planner.core.digest.holdings import Flags, Holdings, Ints, flagged
+from eviction_planner.core.digest.term_matrix import Flags, Ints, TermMatrix, flagged
 from eviction_planner.store.words import words_of
 
 _SHORTEST_WORD_BYTES = 3
@@ -47,8 +47,8 @@ class Kind(IntEnum):
     WORDING = 3
 
 
-class Reading(NamedTuple):
-    holdings: Holdings
+class Terms(NamedTuple):
+    matrix: TermMatrix
     wordings: Ints
     """Equal for texts that say the same."""
 
@@ -105,7 +105,7 @@ class Vocabulary:
     def among(self, terms: Collection[str]) -> Flags:
         return flagged(self._numbers.of([term for term in terms if term in self._numbers]), len(self))
 
-    def read(self, texts: Sequence[str]) -> Reading:
+    def read(self, texts: Sequence[str]) -> Terms:
         """The holdings have a row for each text."""
         whole = _plain("".join([f"\n{text.replace(_END, ' ')}\n{_END}" for text in texts]))
         raw = whole.encode(errors="replace")
@@ -117,22 +117,22 @@ class Vocabulary:
         ]
         foreign = [word for text in whole.split(_END) for word in (*_foreign_words(text), _END)]
         parts = [*self._runs(raw, len(texts)), *(self._between_ends(each, len(texts)) for each in (rows, foreign))]
-        return Reading(Holdings.merged(parts), self._wordings.of([*map(str.strip, wordings.split(_END)[:-1])]))
+        return Terms(TermMatrix.merged(parts), self._wordings.of([*map(str.strip, wordings.split(_END)[:-1])]))
 
-    def _runs(self, raw: bytes, row_count: int) -> tuple[Holdings, Holdings]:
+    def _runs(self, raw: bytes, row_count: int) -> tuple[TermMatrix, TermMatrix]:
         """The runs of letters, digits and joiners, and the parts between the joiners. Each run is split once."""
         runs = Numbering()
         numbers = runs.of(raw.translate(_RUNS).decode().split())
-        held = Holdings.of(np.cumsum(numbers == 0)[numbers > 0], numbers[numbers > 0], row_count)
+        held = TermMatrix.of(np.cumsum(numbers == 0)[numbers > 0], numbers[numbers > 0], row_count)
         wholes = self.numbers([run.strip(_JOINERS) for run in runs])
         compounds = f" {_END} ".join(["", *("" if run.isalnum() else run for run in islice(runs, 1, None))])
         parts = self._between_ends(compounds.encode().translate(_PARTS).decode().split(), len(runs)).take(held.terms)
-        of_wholes = Holdings(held.rows, wholes[held.terms], row_count)
-        return of_wholes, Holdings(held.rows[parts.rows], parts.terms, row_count)
+        of_wholes = TermMatrix(held.rows, wholes[held.terms], row_count)
+        return of_wholes, TermMatrix(held.rows[parts.rows], parts.terms, row_count)
 
-    def _between_ends(self, terms: list[str], row_count: int) -> Holdings:
+    def _between_ends(self, terms: list[str], row_count: int) -> TermMatrix:
         numbers = self.numbers(terms)
-        return Holdings(np.cumsum(numbers == 0), numbers, row_count).where(numbers > 0)
+        return TermMatrix(np.cumsum(numbers == 0), numbers, row_count).where(numbers > 0)
 
 
 def _shapes_of(terms: list[str]) -> list[str]:

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from eviction_planner.core.formats.base import Format, Malformed, as_text, has_block, need, objects, role_of
-from eviction_planner.core.message import Media, Message, Path, Reasoning, Result, Text, ToolCall
+from eviction_planner.core.formats.base import Format, Malformed, has_block, json_text, need, objects, role_of
+from eviction_planner.core.formats.message import Media, Message, Path, Reasoning, Result, Text, ToolCall
 from eviction_planner.schemas.base import Json
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -13,14 +13,15 @@ _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 
 class Anthropic(Format):
     name = "anthropic"
+    cache_styles = ("anthropic",)
     results_share_a_message = True
     system_precedes_a_turn = True
     chains_server_calls = True
 
-    def marks_message(self, message: Json) -> bool:
+    def owns_message(self, message: Json) -> bool:
         return has_block(message, (*_CALLS, *_THINKING, "tool_result", "image", "document", "compaction"))
 
-    def marks_request(self, request: Json) -> bool:
+    def owns_request(self, request: Json) -> bool:
         return "system" in request or any("input_schema" in tool for tool in objects(request.get("tools")))
 
     def read(self, message: Json) -> Message:
@@ -33,9 +34,9 @@ class Anthropic(Format):
         return read
 
     def read_block(self, block: Json, path: Path, into: Message) -> None:
-        kind = as_text(block.get("type"))
+        kind = json_text(block.get("type"))
         if kind in _CALLS:
-            arguments = as_text(block.get("input"))
+            arguments = json_text(block.get("input"))
             into.calls.append(ToolCall(need(block, "id", str), need(block, "name", str), arguments, kind != "tool_use"))
         elif kind == "tool_result":
             into.results.append(self._read_result(block, path, into))
@@ -71,7 +72,7 @@ class Anthropic(Format):
                 "text",
                 "content",
             ):
-                data = as_text(source.get("data") or source.get("url"))
+                data = json_text(source.get("data") or source.get("url"))
                 return Media("image" if kind == "image" else "document", data, path=path)
         return None
 
@@ -83,7 +84,7 @@ class Anthropic(Format):
 
     def without_server_calls(self, message: Json, call_ids: Collection[str]) -> Json:
         content = [
-            each for each in message["content"] if as_text(each.get("tool_use_id", each.get("id"))) not in call_ids
+            each for each in message["content"] if json_text(each.get("tool_use_id", each.get("id"))) not in call_ids
         ]
         while content and content[-1].get("type") in _THINKING:  # a message may not end in it
             content.pop()
@@ -94,7 +95,7 @@ class Anthropic(Format):
 
 
 def read_thinking(block: Json) -> Reasoning:
-    return Reasoning(as_text(block.get("thinking")), len(as_text(block.get("signature") or block.get("data"))))
+    return Reasoning(json_text(block.get("thinking")), len(json_text(block.get("signature") or block.get("data"))))
 
 
 def _read_server_result(block: Json, into: Message) -> Result:
@@ -107,11 +108,11 @@ def _read_server_result(block: Json, into: Message) -> Result:
                 return "[document]"
             case dict():
                 sealed = [field for field in value if field.startswith("encrypted_")]
-                into.reasoning += [Reasoning("", len(as_text(value[field]))) for field in sealed]
+                into.reasoning += [Reasoning("", len(json_text(value[field]))) for field in sealed]
                 return {field: readable(inner) for field, inner in value.items() if field not in sealed}
             case list():
                 return [readable(inner) for inner in value]
         return value
 
-    text = Text(as_text(readable(block.get("content"))))
+    text = Text(json_text(readable(block.get("content"))))
     return Result(need(block, "tool_use_id", str), (text,), by_server=True)

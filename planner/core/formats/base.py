@@ -2,10 +2,10 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from eviction_planner.core.message import Media, Message, Path, Role, Text
+from eviction_planner.core.formats.message import Media, Message, Path, Role, Text
 from eviction_planner.schemas.base import FormatName, Json
 
 T = TypeVar("T")
@@ -21,7 +21,12 @@ class Malformed(Exception):
 class Format(ABC):
     name: FormatName
     messages_field = "messages"
+    system_field = "system"
     text_type = "text"
+    content_path: Path = ("content",)
+    """To all that a user message says."""
+    cache_styles: tuple[str, ...] = ("anthropic", "openai")
+    """The styles of cache marker that it has a place for."""
 
     results_share_a_message = False
     """Whether all the results of a turn must come in the very next message."""
@@ -33,11 +38,11 @@ class Format(ABC):
     """Whether one turn can hold both the result of a provider's own tool and the next call, so that none ends."""
 
     @abstractmethod
-    def marks_message(self, message: Json) -> bool:
+    def owns_message(self, message: Json) -> bool:
         """Whether only this format has such a message."""
 
     @abstractmethod
-    def marks_request(self, request: Json) -> bool:
+    def owns_request(self, request: Json) -> bool:
         """Whether only this format has such request fields."""
 
     @abstractmethod
@@ -65,6 +70,13 @@ class Format(ABC):
         """`text` in the shape that the content of this message's result must have."""
         return text
 
+    def user_message(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    def request(self, model: str, system: object, tools: list[Json], messages: list[Json]) -> Json:
+        fields = {"model": model, self.system_field: system, "tools": tools, self.messages_field: messages}
+        return {name: value for name, value in fields.items() if value}
+
     def text_block(self, text: str) -> Json:
         return {"type": self.text_type, "text": text}
 
@@ -85,7 +97,7 @@ class Format(ABC):
         elif media := self.read_media(block, path):
             into.media.append(media)
         else:
-            into.unknown.append(as_text(block))
+            into.unknown.append(json_text(block))
 
 
 def role_of(message: Json, *others: str) -> Role:
@@ -116,6 +128,10 @@ def blocks(holder: Json, field: str) -> Iterator[tuple[int, Json]]:
         yield index, block
 
 
+def has_role(message: object) -> bool:
+    return "role" in message if isinstance(message, Mapping) else hasattr(message, "role")
+
+
 def objects(value: object) -> list[Json]:
     """The objects of a list. For telling formats apart, where nothing has been checked yet."""
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list | tuple) else []
@@ -125,7 +141,7 @@ def has_block(message: Json, types: Sequence[str]) -> bool:
     return any(block.get("type") in types for block in objects(message.get("content")))
 
 
-def as_text(value: Any) -> str:
+def json_text(value: Any) -> str:
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,22 +1,22 @@
 """OpenAI Chat Completions, with the fields that LiteLLM, Gemini and DeepSeek add to it."""
 
 from eviction_planner.core.formats.anthropic import read_thinking
-from eviction_planner.core.formats.base import Format, as_text, blocks, has_block, need, objects, role_of
-from eviction_planner.core.message import Media, Message, Path, Reasoning, Result, Text, ToolCall
+from eviction_planner.core.formats.base import Format, blocks, has_block, json_text, need, objects, role_of
+from eviction_planner.core.formats.message import Media, Message, Path, Reasoning, Result, Text, ToolCall
 from eviction_planner.schemas.base import Json
 
 
 class Chat(Format):
     name = "chat"
 
-    def marks_message(self, message: Json) -> bool:
+    def owns_message(self, message: Json) -> bool:
         return (
             bool(message.get("tool_calls") or message.get("function_call"))
             or message.get("role") in ("tool", "function")
             or has_block(message, ("image_url", "file"))
         )
 
-    def marks_request(self, request: Json) -> bool:
+    def owns_request(self, request: Json) -> bool:
         return "max_completion_tokens" in request or any("function" in tool for tool in objects(request.get("tools")))
 
     def read(self, message: Json) -> Message:
@@ -42,11 +42,11 @@ class Chat(Format):
             case {"type": "image_url", "image_url": str(url)}:
                 return Media("image", url, path=path)
             case {"type": "image_url", "image_url": dict(image)}:
-                return Media("image", as_text(image.get("url")), as_text(image.get("detail")) or None, path)
+                return Media("image", json_text(image.get("url")), json_text(image.get("detail")) or None, path)
             case {"type": "file", "file": dict(file)}:
-                return Media("document", as_text(file.get("file_data")), path=path)
+                return Media("document", json_text(file.get("file_data")), path=path)
             case {"type": "input_audio", "input_audio": dict(audio)}:
-                return Media("audio", as_text(audio.get("data")), path=path)
+                return Media("audio", json_text(audio.get("data")), path=path)
         return None
 
     def without_thinking(self, message: Json) -> Json | None:
@@ -63,19 +63,19 @@ def _read_assistant_fields(message: Json, read: Message) -> None:
     if message.get("tool_calls") is not None:
         for _, call in blocks(message, "tool_calls"):
             body = need(call, "custom" if "custom" in call else "function", dict)
-            arguments = as_text(body.get("arguments", body.get("input")))
+            arguments = json_text(body.get("arguments", body.get("input")))
             read.calls.append(ToolCall(need(call, "id", str), need(body, "name", str), arguments))
             if signature_length := _signature_length(call):
                 read.reasoning.append(Reasoning("", signature_length))
     if message.get("function_call") is not None:
         body = need(message, "function_call", dict)
-        read.calls.append(ToolCall(need(body, "name", str), body["name"], as_text(body.get("arguments"))))
+        read.calls.append(ToolCall(need(body, "name", str), body["name"], json_text(body.get("arguments"))))
     if message.get("refusal"):
-        read.texts.append(Text(as_text(message["refusal"])))
+        read.texts.append(Text(json_text(message["refusal"])))
     if message.get("thinking_blocks"):  # LiteLLM repeats their text in reasoning_content
         read.reasoning += [read_thinking(block) for _, block in blocks(message, "thinking_blocks")]
     elif visible := message.get("reasoning_content") or message.get("reasoning"):
-        read.reasoning.append(Reasoning(as_text(visible), 0))
+        read.reasoning.append(Reasoning(json_text(visible), 0))
 
 
 def _signature_length(call: Json) -> int:

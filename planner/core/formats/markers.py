@@ -1,8 +1,8 @@
 """Cache markers inside a message. They move between calls, so they are no part of what a message is."""
 
 from eviction_planner.core.formats.base import Format
-from eviction_planner.core.message import Path
-from eviction_planner.core.plain import removed, replaced
+from eviction_planner.core.formats.message import Path
+from eviction_planner.core.formats.plain import removed, replaced
 from eviction_planner.schemas.base import Json
 
 ANTHROPIC_MARKER = "cache_control"

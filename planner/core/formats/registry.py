@@ -22,7 +22,7 @@ def shown_by(messages: Iterable[object]) -> Format | None:
     """None while every message is plain text, which all three formats read alike."""
     for message in messages:
         for candidate in FORMATS.values():
-            if isinstance(message, dict) and candidate.marks_message(message):
+            if isinstance(message, dict) and candidate.owns_message(message):
                 return candidate
     return None
 
@@ -31,5 +31,5 @@ def format_of(messages: Iterable[object], request: Json, name: str | None = None
     if name is not None:
         return format_named(name)
     return shown_by(messages) or next(
-        (each for each in FORMATS.values() if each.marks_request(request)), FORMATS["chat"]
+        (each for each in FORMATS.values() if each.owns_request(request)), FORMATS["chat"]
     )

@@ -1,7 +1,7 @@
 """OpenAI Responses, whose history is a flat list of items."""
 
-from eviction_planner.core.formats.base import Format, as_text, blocks, has_block, need, objects, role_of
-from eviction_planner.core.message import Media, Message, Path, Reasoning, Result, Text, ToolCall
+from eviction_planner.core.formats.base import Format, blocks, has_block, json_text, need, objects, role_of
+from eviction_planner.core.formats.message import Media, Message, Path, Reasoning, Result, Text, ToolCall
 from eviction_planner.schemas.base import Json
 
 _TEXT_CALLS = ("function_call", "custom_tool_call")
@@ -13,27 +13,31 @@ _BOOKKEEPING = ("type", "id", "call_id", "status", "name")
 class Responses(Format):
     name = "responses"
     messages_field = "input"
+    system_field = "instructions"
     text_type = "input_text"
+    cache_styles = ("openai",)
     results_may_wait = True
 
-    def marks_message(self, message: Json) -> bool:
+    def owns_message(self, message: Json) -> bool:
         return "type" in message or has_block(message, ("input_text", "output_text", "input_image", "input_file"))
 
-    def marks_request(self, request: Json) -> bool:
+    def owns_request(self, request: Json) -> bool:
         fields = ("instructions", "max_output_tokens", "previous_response_id", "conversation", "include", "truncation")
         flat_tool = any(tool.get("type") == "function" and "name" in tool for tool in objects(request.get("tools")))
         return flat_tool or any(field in request for field in fields)
 
     def read(self, message: Json) -> Message:
-        kind = as_text(message.get("type")) or ("item_reference" if message.keys() == {"id"} else "message")
+        kind = json_text(message.get("type")) or ("item_reference" if message.keys() == {"id"} else "message")
         if kind == "message":
             read = Message(role_of(message))
             self.read_content(message, "content", read)
             return read
         if kind == "reasoning":
             parts = [*objects(message.get("summary")), *objects(message.get("content"))]
-            visible = "\n".join(as_text(part.get("text")) for part in parts)
-            return Message("assistant", reasoning=[Reasoning(visible, len(as_text(message.get("encrypted_content"))))])
+            visible = "\n".join(json_text(part.get("text")) for part in parts)
+            return Message(
+                "assistant", reasoning=[Reasoning(visible, len(json_text(message.get("encrypted_content"))))]
+            )
         if kind in _STANDING:
             return _read_standing(message)
         if kind.endswith("_output") or kind == "mcp_approval_response":
@@ -45,7 +49,7 @@ class Responses(Format):
         content = Message("tool")
         match item.get("output"):
             case {"type": "computer_screenshot", **screenshot}:
-                source, detail = as_text(screenshot.get("image_url")), as_text(screenshot.get("detail"))
+                source, detail = json_text(screenshot.get("image_url")), json_text(screenshot.get("detail"))
                 content.media.append(Media("image", source, detail or None))
             case list() if call_kind == "shell_call":
                 for index, run in blocks(item, "output"):
@@ -55,7 +59,7 @@ class Responses(Format):
                 self.read_content(item, "output", content)
             case _:
                 content.texts.append(Text(_body(item)))
-        call_id = as_text(item.get("call_id") or item.get("approval_request_id") or item.get("id"))
+        call_id = json_text(item.get("call_id") or item.get("approval_request_id") or item.get("id"))
         by_server = call_kind not in _HARNESS_CALLS
         path = None if by_server or call_kind == "computer_call" else ("output",)
         result = Result(call_id, tuple(content.texts), tuple(content.media), path, by_server=by_server)
@@ -64,11 +68,11 @@ class Responses(Format):
     def read_media(self, block: Json, path: Path) -> Media | None:
         match block:
             case {"type": "input_image"}:
-                return Media("image", as_text(block.get("image_url")), as_text(block.get("detail")) or None, path)
+                return Media("image", json_text(block.get("image_url")), json_text(block.get("detail")) or None, path)
             case {"type": "input_file"}:
-                return Media("document", as_text(block.get("file_data") or block.get("file_url")), path=path)
+                return Media("document", json_text(block.get("file_data") or block.get("file_url")), path=path)
             case {"type": "input_audio", "input_audio": dict(audio)}:
-                return Media("audio", as_text(audio.get("data")), path=path)
+                return Media("audio", json_text(audio.get("data")), path=path)
         return None
 
     def as_result(self, message: Json, text: str) -> object:
@@ -90,31 +94,31 @@ class Responses(Format):
 
 
 def _read_standing(item: Json) -> Message:
-    if sealed := as_text(item.get("encrypted_content")):
+    if sealed := json_text(item.get("encrypted_content")):
         return Message("system", reasoning=[Reasoning("", len(sealed))], fixed=True)
-    return Message("system", unknown=[as_text(item)], fixed=True)
+    return Message("system", unknown=[json_text(item)], fixed=True)
 
 
 def _read_action(item: Json, kind: str) -> Message:
     """A call of the harness's tools or of the provider's own, or an item that we do not know."""
-    name = as_text(item.get("name")) or kind.removesuffix("_call")
+    name = json_text(item.get("name")) or kind.removesuffix("_call")
     if kind in _HARNESS_CALLS:
-        arguments = as_text(item.get("arguments", item.get("input"))) if kind in _TEXT_CALLS else _body(item)
+        arguments = json_text(item.get("arguments", item.get("input"))) if kind in _TEXT_CALLS else _body(item)
         return Message("assistant", calls=[ToolCall(need(item, "call_id", str), name, arguments)])
     if kind == "image_generation_call":
-        return Message("assistant", media=[Media("image", as_text(item.get("result")))])
+        return Message("assistant", media=[Media("image", json_text(item.get("result")))])
     if kind == "mcp_approval_request" or item.get("call_id"):
-        call = ToolCall(as_text(item.get("call_id") or item.get("id")), name, _body(item), by_server=True)
+        call = ToolCall(json_text(item.get("call_id") or item.get("id")), name, _body(item), by_server=True)
         return Message("assistant", calls=[call])
     if kind.endswith("_call"):  # the provider ran it, and the one item holds both the call and its outcome
-        call = ToolCall(as_text(item.get("id")), name, "", by_server=True)
+        call = ToolCall(json_text(item.get("id")), name, "", by_server=True)
         results = [Result(call.id, (Text(_body(item)),), by_server=True)]
         if approval := item.get("approval_request_id"):  # an approval that stayed without its call would run again
-            results.append(Result(as_text(approval), (), by_server=True))
+            results.append(Result(json_text(approval), (), by_server=True))
         return Message("assistant", calls=[call], results=results)
     reference = kind == "item_reference"
-    return Message("assistant", unknown=[as_text(item)], fixed=reference or kind == "mcp_list_tools")
+    return Message("assistant", unknown=[json_text(item)], fixed=reference or kind == "mcp_list_tools")
 
 
 def _body(item: Json) -> str:
-    return as_text({field: value for field, value in item.items() if field not in _BOOKKEEPING and value})
+    return json_text({field: value for field, value in item.items() if field not in _BOOKKEEPING and value})

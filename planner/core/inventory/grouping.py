@@ -2,17 +2,16 @@
 
 from itertools import pairwise
 
-from eviction_planner.core.entry import Placed
-from eviction_planner.core.inventory.unit import Unit
-from eviction_planner.core.item import SourceType
+from eviction_planner.core.formats.parsed import PositionedMessage
+from eviction_planner.core.inventory.item import Item, SourceType
 
 
-def group(placed: list[Placed], observations: set[int]) -> list[Unit]:
+def group(messages: list[PositionedMessage], observations: set[int]) -> list[Item]:
     """A model turn with all its results and observations is one unit."""
-    groups: list[list[Placed]] = []
+    groups: list[list[PositionedMessage]] = []
     server_calls: dict[str, int] = {}
     open_calls = 0
-    for each in placed:
+    for each in messages:
         message = each.message
         if open_calls > 0 or (groups and _continues(groups[-1], each, observations)):
             groups[-1].append(each)
@@ -27,13 +26,13 @@ def group(placed: list[Placed], observations: set[int]) -> list[Unit]:
         made, answered = (sum(not part.by_server for part in parts) for parts in (message.calls, message.results))
         open_calls = max(open_calls + made - answered, 0)
 
-    units = [Unit(members, _source_type(members)) for members in groups]
-    if task := next((unit for unit in units if unit.source_type == "user"), None):
+    items = [Item(members, _source_type(members)) for members in groups]
+    if task := next((item for item in items if item.source_type == "user"), None):
         task.source_type = "task"
-    return units
+    return items
 
 
-def _continues(members: list[Placed], each: Placed, observations: set[int]) -> bool:
+def _continues(members: list[PositionedMessage], each: PositionedMessage, observations: set[int]) -> bool:
     last, role = members[-1], each.message.role
     if role == "tool":
         return True
@@ -44,14 +43,14 @@ def _continues(members: list[Placed], each: Placed, observations: set[int]) -> b
     return each.position in observations or (each.change == "inserted" and last.change == "carrier")
 
 
-def _closes_a_reply(members: list[Placed], each: Placed) -> bool:
+def _closes_a_reply(members: list[PositionedMessage], each: PositionedMessage) -> bool:
     """Responses has no mark between two replies in a row, but a message is whole unless reasoning is tied to it."""
     if not members[-1].message.texts or each.message.calls:
         return False
     return bool(each.message.reasoning) or not any(member.message.reasoning for member in members)
 
 
-def _source_type(members: list[Placed]) -> SourceType:
+def _source_type(members: list[PositionedMessage]) -> SourceType:
     first = members[0]
     if first.change == "inserted":
         return "digest"
@@ -64,61 +63,61 @@ def _source_type(members: list[Placed]) -> SourceType:
     return "observation_round" if members[-1].message.role == "user" else "assistant"
 
 
-def link_neighbours(units: list[Unit], strict_alternation: bool) -> None:
+def link_neighbours(items: list[Item], strict_alternation: bool) -> None:
     """With these kept, no cut brings two messages together that a provider would refuse side by side."""
-    previous: Unit | None = None
-    for unit, following in zip(units, [*units[1:], None], strict=True):
-        if unit.source_type == "digest":
+    previous: Item | None = None
+    for item, following in zip(items, [*items[1:], None], strict=True):
+        if item.source_type == "digest":
             continue
-        if unit.source_type == "system":
+        if item.source_type == "system":
             # Two of Responses' configuration updates may not meet.
-            if following and following.source_type != "digest" and unit.placed[0].message.fixed:
-                unit.needs.append(following)
+            if following and following.source_type != "digest" and item.messages[0].message.fixed:
+                item.needs.append(following)
             if previous and strict_alternation:
-                unit.needs.append(previous)
+                item.needs.append(previous)
             continue
-        if previous and unit.source_type == "user":
-            if previous.placed[-1].message.role == "assistant":
-                previous.needs.append(unit)  # or else a model turn would follow a model turn
+        if previous and item.source_type == "user":
+            if previous.messages[-1].message.role == "assistant":
+                previous.needs.append(item)  # or else a model turn would follow a model turn
             if strict_alternation:
-                unit.needs.append(previous)
-        previous = unit
+                item.needs.append(previous)
+        previous = item
 
 
-def hold_system_places(units: list[Unit]) -> None:
+def hold_system_places(items: list[Item]) -> None:
     """A run of system messages must follow a user's turn and precede the model's. All between two of them may leave."""
-    reply: Unit | None = None
-    for before, unit in pairwise(units):
-        if before.source_type == "system" and unit.by_model:
-            reply = unit
-        elif before.placed[-1].message.role == "assistant" and unit.by_model:
-            before.needs.append(unit)
-        elif reply and unit.source_type == "user":
-            unit.needs.append(reply)
-    last = next(unit for unit in reversed(units) if unit.source_type == "system" or unit is units[0])
+    reply: Item | None = None
+    for before, item in pairwise(items):
+        if before.source_type == "system" and item.by_model:
+            reply = item
+        elif before.messages[-1].message.role == "assistant" and item.by_model:
+            before.needs.append(item)
+        elif reply and item.source_type == "user":
+            item.needs.append(reply)
+    last = next(item for item in reversed(items) if item.source_type == "system" or item is items[0])
     if reply and reply.position > last.position:  # the caller may add a user's turn next
         last.needs.append(reply)
 
 
-def hold_thinking(units: list[Unit]) -> None:
+def hold_thinking(items: list[Item]) -> None:
     """With manual thinking, the tool loop under way must still open with the round that holds its thinking."""
     # A person's text beside tool results may or may not open a turn, so both readings are served.
-    plain = [n for n, unit in enumerate(units) if unit.source_type in ("task", "user")]
-    mixed = [n for n, unit in enumerate(units) if "person" in unit.tags]
+    plain = [n for n, item in enumerate(items) if item.source_type in ("task", "user")]
+    mixed = [n for n, item in enumerate(items) if "person" in item.tags]
     for opener in sorted({max(plain, default=-1), max(plain + mixed, default=-1)}):
-        rounds = [unit for unit in units[opener + 1 :] if unit.by_model]
-        if rounds and rounds[0].placed[0].message.reasoning:
-            for unit in rounds[1:]:
-                unit.needs.append(rounds[0])
-            rounds[0].needs += units[max(opener, 0) : opener + 1]
+        rounds = [item for item in items[opener + 1 :] if item.by_model]
+        if rounds and rounds[0].messages[0].message.reasoning:
+            for item in rounds[1:]:
+                item.needs.append(rounds[0])
+            rounds[0].needs += items[max(opener, 0) : opener + 1]
 
 
-def hold_turn_ends(units: list[Unit]) -> None:
+def hold_turn_ends(items: list[Item]) -> None:
     """Gemini wants a signature on every call since the last user turn, so an unsigned one keeps the turn after it."""
-    following: Unit | None = None
-    for unit in reversed(units):
-        first = unit.placed[0].message
-        if unit.source_type == "user":
-            following = unit
+    following: Item | None = None
+    for item in reversed(items):
+        first = item.messages[0].message
+        if item.source_type == "user":
+            following = item
         elif following and first.calls and not any(each.hidden_length for each in first.reasoning):
-            unit.needs.append(following)
+            item.needs.append(following)

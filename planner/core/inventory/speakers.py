@@ -3,8 +3,8 @@
 import re
 from itertools import pairwise
 
-from eviction_planner.core.entry import Placed
-from eviction_planner.core.message import Message
+from eviction_planner.core.formats.message import Message
+from eviction_planner.core.formats.parsed import PositionedMessage
 
 PIN_PREFIX = "[IMMUTABLE]"
 _SHORT_CHARACTERS = 600
@@ -20,17 +20,17 @@ _ENDS_IN_ACTION = re.compile(r"(?:```|</[\w-]+>|[\"\]}]\s*\})\s*$|^Action(?: Inp
 _ACTION_CHARACTERS = 300
 
 
-def observations(placed: list[Placed], setting: str, declares_tools: bool) -> set[int]:
+def observations(messages: list[PositionedMessage], setting: str, declares_tools: bool) -> set[int]:
     """The positions of the user messages that report on the model's turn before them."""
     replies = [
         (before.message, each)
-        for before, each in pairwise(placed)
+        for before, each in pairwise(messages)
         if each.message.role == "user" and each.change != "inserted"
         if before.message.role != "user" and each.position == before.position + 1
     ]
     if setting != "auto":
         return {each.position for _, each in replies if setting == "observations"}
-    if declares_tools or any(each.message.calls for each in placed):
+    if declares_tools or any(each.message.calls for each in messages):
         return {each.position for before, each in replies if _completes_a_result(before, each.message)}
     # One message is weak evidence, since people paste logs too. A harness shows itself in most of them.
     votes = sum(_looks_reported(before, each.message) for before, each in replies)

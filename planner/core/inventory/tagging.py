@@ -3,11 +3,12 @@
 import re
 from collections.abc import Collection, Iterator
 
-from eviction_planner.core import gaps
-from eviction_planner.core.entry import Placed
+from eviction_planner.core.formats import gaps
+from eviction_planner.core.formats.base import Format
+from eviction_planner.core.formats.message import Message, Result
+from eviction_planner.core.formats.parsed import PositionedMessage
+from eviction_planner.core.inventory.item import Item, Output
 from eviction_planner.core.inventory.speakers import PIN_PREFIX
-from eviction_planner.core.inventory.unit import Output, Unit
-from eviction_planner.core.message import Message, Result
 from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED
 
 _MOST_ERRORS = 3
@@ -28,105 +29,107 @@ _CONSTRAINT = re.compile(
 _WORD = re.compile(r"\w+")
 
 
-def tag_immutable(units: list[Unit], pins: Collection[str], pin_tools: Collection[str]) -> None:
+def tag_immutable(items: list[Item], pins: Collection[str], pin_tools: Collection[str], form: Format) -> None:
     """Also lists each unit's outputs, which are the results and observations that are not pinned."""
-    for unit in units:
-        pinned = [each for each in unit.placed if (pins and each.entry.pin in pins) or _pins_itself(unit, each)]
+    for item in items:
+        pinned = [each for each in item.messages if (pins and each.parsed.pin in pins) or _pins_itself(item, each)]
         turns = {each.turn for each in pinned if each.message.role == "assistant"}  # a pinned call holds its results
-        held = {each.position for each in pinned} | {each.position for each in unit.placed if each.turn in turns}
-        unit.outputs = [each for each in _outputs(unit) if each.position not in held and each.tool not in pin_tools]
-        if unit.source_type in ("system", "task") or any(each.message.fixed for each in unit.placed):
-            unit.tag(IMMUTABLE)
-        if pinned or (not unit.carries_digest and _calls_any(unit, pin_tools)):
-            unit.tag(IMMUTABLE, "pinned")
-    for unit in _awaiting_results(units):
-        unit.tag(IMMUTABLE, "pending_call")
+        held = {each.position for each in pinned} | {each.position for each in item.messages if each.turn in turns}
+        item.outputs = [
+            each for each in _outputs(item, form) if each.position not in held and each.tool not in pin_tools
+        ]
+        if item.source_type in ("system", "task") or any(each.message.fixed for each in item.messages):
+            item.tag(IMMUTABLE)
+        if pinned or (not item.carries_digest and _calls_any(item, pin_tools)):
+            item.tag(IMMUTABLE, "pinned")
+    for item in _awaiting_results(items):
+        item.tag(IMMUTABLE, "pending_call")
 
 
-def _calls_any(unit: Unit, tools: Collection[str]) -> bool:
-    return any(call.name in tools for each in unit.placed for call in each.message.calls)
+def _calls_any(item: Item, tools: Collection[str]) -> bool:
+    return any(call.name in tools for each in item.messages for call in each.message.calls)
 
 
-def _pins_itself(unit: Unit, placed: Placed) -> bool:
+def _pins_itself(item: Item, each: PositionedMessage) -> bool:
     """Only a user message can, so that no tool's result and no digest makes itself permanent."""
-    message = placed.message
-    if message.role not in ("user", "tool") or placed.change == "inserted":
+    message = each.message
+    if message.role not in ("user", "tool") or each.change == "inserted":
         return False
-    if message.role == "user" and unit.by_model:  # an observation
+    if message.role == "user" and item.by_model:  # an observation
         return False
     return any(text.value.lstrip().startswith(PIN_PREFIX) for text in message.texts[:1])
 
 
-def _outputs(unit: Unit) -> Iterator[Output]:
+def _outputs(item: Item, form: Format) -> Iterator[Output]:
     def is_long(content: Result | Message, message: Message) -> bool:
-        return bool(content.media or message.unknown) or len(content.text) > len(gaps.emptied(unit.item_id))
+        return bool(content.media or message.unknown) or len(content.text) > len(gaps.emptied(item.item_id))
 
     tools: dict[str, str] = {}
-    for each in unit.placed:
+    for each in item.messages:
         message = each.message
         tools.update((call.id, call.name) for call in message.calls)
         for result in message.results:
             if result.path:
                 yield Output(each.position, result.path, tools.get(result.call_id) or "tool", is_long(result, message))
-        if message.role == "user" and unit.by_model:
-            yield Output(each.position, ("content",), "", is_long(message, message))
+        if message.role == "user" and item.by_model:
+            yield Output(each.position, form.content_path, "", is_long(message, message))
 
 
-def _awaiting_results(units: list[Unit]) -> list[Unit]:
+def _awaiting_results(items: list[Item]) -> list[Item]:
     """From the oldest call of the current turn that has no result, to the end."""
-    first = len(units)
-    for index in reversed(range(len(units))):
-        unit = units[index]
-        if unit.source_type in ("user", "task"):
+    first = len(items)
+    for index in reversed(range(len(items))):
+        item = items[index]
+        if item.source_type in ("user", "task"):
             break
-        made = sum(call.id not in unit.severed for each in unit.placed for call in each.message.calls)
-        if made > sum(result.call_id not in unit.severed for each in unit.placed for result in each.message.results):
+        made = sum(call.id not in item.severed for each in item.messages for call in each.message.calls)
+        if made > sum(result.call_id not in item.severed for each in item.messages for result in each.message.results):
             first = index
-    return units[first:]
+    return items[first:]
 
 
-def tag_protected(units: list[Unit]) -> None:
-    live = [unit for unit in units if not unit.carries_digest]
-    task = next((unit.position for unit in units if unit.source_type == "task"), -1)
-    newest = max([task, *(unit.position for unit in units if unit.by_model)])
-    for unit in live:
-        if unit.position >= newest and unit.source_type not in ("system", "task"):
-            unit.tag(PROTECTED, "newest")
-    for unit in units:
+def tag_protected(items: list[Item]) -> None:
+    live = [item for item in items if not item.carries_digest]
+    task = next((item.position for item in items if item.source_type == "task"), -1)
+    newest = max([task, *(item.position for item in items if item.by_model)])
+    for item in live:
+        if item.position >= newest and item.source_type not in ("system", "task"):
+            item.tag(PROTECTED, "newest")
+    for item in items:
         said = "\n".join(
-            each.message.text for each in unit.placed if each.message.role == "tool" and each.message.texts
+            each.message.text for each in item.messages if each.message.role == "tool" and each.message.texts
         )
-        if unit.source_type == "user" or said:
-            unit.tag(PROTECTED, "person")
-            if _CONSTRAINT.search(said or unit.placed[0].message.text):
-                unit.tag("constraint")
-    rounds = [unit for unit in live if unit.by_model]
-    for unit in _unresolved_errors(rounds):
-        unit.tag(PROTECTED, "unresolved_error")
-    if todo := next((unit for unit in reversed(rounds) if _lists_actions(unit)), None):
+        if item.source_type == "user" or said:
+            item.tag(PROTECTED, "person")
+            if _CONSTRAINT.search(said or item.messages[0].message.text):
+                item.tag("constraint")
+    rounds = [item for item in live if item.by_model]
+    for item in _unresolved_errors(rounds):
+        item.tag(PROTECTED, "unresolved_error")
+    if todo := next((item for item in reversed(rounds) if _lists_actions(item)), None):
         todo.tag(PROTECTED, "pending_actions")
 
 
-def _lists_actions(unit: Unit) -> bool:
-    turns = [each.message for each in unit.placed if each.message.role == "assistant"]
+def _lists_actions(item: Item) -> bool:
+    turns = [each.message for each in item.messages if each.message.role == "assistant"]
     return any("- [ ] " in turn.text or any(_LIST_TOOL.search(call.name) for call in turn.calls) for turn in turns)
 
 
-def _unresolved_errors(rounds: list[Unit]) -> list[Unit]:
+def _unresolved_errors(rounds: list[Item]) -> list[Item]:
     """The latest few failed calls that were not tried again. A retry resolves an error, or takes its place."""
     later: dict[str, list[set[str]]] = {}
-    unresolved: list[Unit] = []
+    unresolved: list[Item] = []
     examined = 0
-    for unit in reversed(rounds):
-        calls = {call.id: call for each in unit.placed for call in each.message.calls}
-        for result in (result for each in unit.placed for result in each.message.results):
+    for item in reversed(rounds):
+        calls = {call.id: call for each in item.messages for call in each.message.calls}
+        for result in (result for each in item.messages for result in each.message.results):
             head = result.texts[0].value[:_HEAD_CHARACTERS] if result.texts else ""
             call = calls.get(result.call_id)
             if call and not gaps.is_emptied(head) and (result.is_error or _FAILURE.search(head)):
                 examined += 1
                 words = _words(call.arguments)
                 if not any(_alike(words, other) for other in later.get(call.name, ())):
-                    unresolved.append(unit)
+                    unresolved.append(item)
         if len(unresolved) >= _MOST_ERRORS or examined >= _ERRORS_EXAMINED:
             break
         for call in calls.values():

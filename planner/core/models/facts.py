@@ -44,25 +44,25 @@ class ModelFacts:
 def facts_for(model: str) -> ModelFacts:
     """A model that the map lacks has no window and no prices, and still gets its family's rules."""
     name = model.strip()[-_MAX_NAME_LENGTH:]
-    listed_name, entry = _look_up(name)
+    listed_name, parsed = _look_up(name)
     # A fine-tune's own suffix, or a route, may hold the name of another family.
     family_name = (listed_name or name).lower()
     family, _ = table.family_of(family_name)
     rules = table.rules_for(family_name)
     on_bedrock = bool(re.search(r"bedrock|anthropic\.claude", name))
-    window_tokens = _count(entry, "max_input_tokens")
+    window_tokens = _count(parsed, "max_input_tokens")
     large_claude = family == "claude" and (window_tokens or 0) >= table.LARGE_WINDOW_TOKENS
     return ModelFacts(
         name=model,
         window_tokens=window_tokens,
         reply_shares_window=rules.reply_shares_window
         and not (family == "gpt" and window_tokens in table.INPUT_ONLY_WINDOWS),
-        max_output_tokens=_count(entry, "max_output_tokens"),
-        structured_output=bool(entry.get("supports_response_schema")),
-        prices=prices_in(entry),
+        max_output_tokens=_count(parsed, "max_output_tokens"),
+        structured_output=bool(parsed.get("supports_response_schema")),
+        prices=prices_in(parsed),
         cache=replace(
             rules.cache,
-            min_tokens=_count(entry, "prompt_cache_min_tokens") or rules.cache.min_tokens,
+            min_tokens=_count(parsed, "prompt_cache_min_tokens") or rules.cache.min_tokens,
             top_level_marker=rules.cache.top_level_marker and not on_bedrock,
         ),
         thinking_bound_to_prefix=rules.thinking_bound_to_prefix,
@@ -73,8 +73,8 @@ def facts_for(model: str) -> ModelFacts:
     )
 
 
-def _count(entry: Json, key: str) -> int | None:
-    value = entry.get(key)
+def _count(parsed: Json, key: str) -> int | None:
+    value = parsed.get(key)
     return int(value) if isinstance(value, int | float) and value > 0 else None
 
 

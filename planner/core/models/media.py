@@ -4,7 +4,7 @@ import base64
 import io
 import math
 
-from eviction_planner.core.message import Media
+from eviction_planner.core.formats.message import Media
 from eviction_planner.core.models import rules as table
 from eviction_planner.core.models.rules import Crops, Patches, Rules, Tiles
 

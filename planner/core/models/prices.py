@@ -27,26 +27,26 @@ class Prices:
         return next((prices for above, prices in reversed(self.tiers) if prompt_tokens > above), self)
 
 
-def prices_in(entry: Json) -> Prices | None:
-    ranges = [tier for tier in entry.get("tiered_pricing", ()) if "range" in tier and "input_cost_per_token" in tier]
-    base = ranges[0] if ranges else entry
+def prices_in(parsed: Json) -> Prices | None:
+    ranges = [tier for tier in parsed.get("tiered_pricing", ()) if "range" in tier and "input_cost_per_token" in tier]
+    base = ranges[0] if ranges else parsed
     if "input_cost_per_token" not in base:
         return None
     tiers = {int(tier["range"][0]): _flat(tier) for tier in ranges[1:]}
-    for match in filter(None, map(_TIER_KEY.fullmatch, entry)):
-        dearer = {key.removesuffix(match[1]): price for key, price in entry.items() if key.endswith(match[1])}
-        tiers[int(match[2]) * 1_000] = _flat(entry | dearer)
+    for match in filter(None, map(_TIER_KEY.fullmatch, parsed)):
+        dearer = {key.removesuffix(match[1]): price for key, price in parsed.items() if key.endswith(match[1])}
+        tiers[int(match[2]) * 1_000] = _flat(parsed | dearer)
     return replace(_flat(base), tiers=tuple(sorted(tiers.items())))
 
 
-def _flat(entry: Json) -> Prices:
-    input_usd: float = entry["input_cost_per_token"]
+def _flat(parsed: Json) -> Prices:
+    input_usd: float = parsed["input_cost_per_token"]
     # The map writes 0 where a write has no surcharge.
-    write_usd = entry.get("cache_creation_input_token_cost") or input_usd
+    write_usd = parsed.get("cache_creation_input_token_cost") or input_usd
     return Prices(
         input_usd=input_usd,
-        output_usd=entry.get("output_cost_per_token", 0.0),
-        cache_read_usd=entry.get("cache_read_input_token_cost", input_usd),
+        output_usd=parsed.get("output_cost_per_token", 0.0),
+        cache_read_usd=parsed.get("cache_read_input_token_cost", input_usd),
         cache_write_usd=write_usd,
-        cache_write_hour_usd=max(write_usd, *(entry.get(key, 0.0) for key in _LONG_WRITE_KEYS)),
+        cache_write_hour_usd=max(write_usd, *(parsed.get(key, 0.0) for key in _LONG_WRITE_KEYS)),
     )

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from eviction_planner.core.message import Media, Message
+from eviction_planner.core.formats.message import Media, Message
 from eviction_planner.core.models.bundled import encoding
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.media import media_tokens

@@ -13,10 +13,10 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel
 
 from eviction_planner.core.gate import InvalidPlan
+from eviction_planner.core.models.client import Failure, Reply, complete
 from eviction_planner.core.models.facts import facts_for
+from eviction_planner.core.models.scrub import scrub
 from eviction_planner.core.models.usage import cost_usd
-from eviction_planner.core.scoring.client import Failure, Reply, complete
-from eviction_planner.core.scoring.scrub import scrub
 from eviction_planner.core.scoring.window import Window
 from eviction_planner.schemas.calls import Usage
 from eviction_planner.schemas.plan import Attempt
@@ -62,7 +62,7 @@ def ask(questions: Sequence[Question[T]], window: Window, settings: Settings, de
             done, running = wait(running, return_when=FIRST_COMPLETED)
             _join(done)
         if not given_up.is_set():
-            running.add(_in_background(part.run))
+            running.add(in_background(part.run))
     _join(running)
     attempts = tuple(attempt for part in parts for attempt in part.attempts)
     if given_up.is_set():
@@ -135,7 +135,7 @@ class _Part(Generic[T]):
             max_tokens=self._window.output_limit(self._question.prompt, self._question.reply_tokens),
             settings=self._settings,
         )
-        self._in_flight.add(_in_background(send))
+        self._in_flight.add(in_background(send))
         # A request that is slow, not lost, stays in flight beside its retry, and the first reply counts.
         patience_seconds = self._seconds_left() / (1 if len(self.attempts) == _TRIES - 1 else 2)
         for request in wait(self._in_flight, patience_seconds, FIRST_COMPLETED).done:
@@ -194,7 +194,7 @@ def _parse(reply: Reply) -> object:
         raise InvalidPlan(f"The reply is not valid JSON: {error}.") from None
 
 
-def _in_background(work: Callable[[], T]) -> Future[T]:
+def in_background(work: Callable[[], T]) -> Future[T]:
     """On a daemon thread, since Python waits for an executor's threads at exit, and a server may never answer."""
     future: Future[T] = Future()
 

@@ -3,22 +3,37 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from eviction_planner.core.digest.evidence import Evidence, Reuse
-from eviction_planner.core.digest.holdings import Flags, Holdings, best_of_each
+from eviction_planner.core.digest.term_matrix import Flags, TermMatrix, best_of_each
 from eviction_planner.core.digest.terms import Kind, Vocabulary
-from eviction_planner.core.item import Item
+from eviction_planner.core.inventory.item import Item
+from eviction_planner.core.scoring.scorer import Plan, ScoringRequest
 from eviction_planner.schemas.digest import item_id_at
-from eviction_planner.schemas.plan import IMMUTABLE, InventoryItem, ItemScore
+from eviction_planner.schemas.plan import IMMUTABLE, Guidance, InventoryItem, ItemScore
 from eviction_planner.schemas.settings import Weights
 
 _DEPENDANTS_FOR_MARKS = (1, 2, 3, 5)
 """How many later steps must have built on an item for a dependency of 2, 3, 4 and 5."""
 _SHORTEST_WORD_BYTES = 5
 _QUOTE_CHARACTERS = 48
+_GUIDANCE = Guidance(lines_first_tokens=8_000)
+"""The ranking of lines has seen the same evidence, and picks better than these marks pick whole items."""
+
+
+@dataclass(frozen=True)
+class LocalScorer:
+    evidence: Evidence | None = None
+    """None for a harness's own items, of which only the summaries and the stated dependencies are known."""
+
+    def score(self, request: ScoringRequest) -> Plan:
+        if self.evidence is None:
+            return Plan(inventory_scores(request.items, request.goal, request.weights), "local", _GUIDANCE)
+        return Plan(local_scores(self.evidence.items, self.evidence, request.weights), "local", _GUIDANCE)
 
 
 class Mark(NamedTuple):
@@ -42,10 +57,9 @@ def local_scores(items: Sequence[Item], evidence: Evidence, weights: Weights) ->
 
 
 def inventory_scores(inventory: Sequence[InventoryItem], goal: str, weights: Weights) -> list[ItemScore]:
-    """For a harness's own items, of which only the summaries and the stated dependencies are known."""
     vocabulary = Vocabulary()
-    held = vocabulary.read([item.content_summary.casefold() for item in inventory]).holdings
-    wanted = vocabulary.read([goal.casefold()]).holdings
+    held = vocabulary.read([item.content_summary.casefold() for item in inventory]).matrix
+    wanted = vocabulary.read([goal.casefold()]).matrix
     relevances = _relevances(held, wanted.holders(len(vocabulary)) > 0, vocabulary, "the goal")
     recencies = _recencies([item.age_in_turns for item in inventory])
     dependants = defaultdict(list)
@@ -79,7 +93,7 @@ def _recencies(ages_in_turns: Sequence[int]) -> list[Mark]:
     ]
 
 
-def _relevances(held: Holdings, focus: Flags, vocabulary: Vocabulary, name: str) -> list[Mark]:
+def _relevances(held: TermMatrix, focus: Flags, vocabulary: Vocabulary, name: str) -> list[Mark]:
     """Items are ranked by how densely they hold the terms of `focus`, the rare ones counting most."""
     shared = held.only(focus & (vocabulary.kinds != Kind.WORDING) & (vocabulary.sizes >= _SHORTEST_WORD_BYTES))
     rarity = np.log((held.row_count + 1) / np.maximum(shared.holders(len(vocabulary)), 1))

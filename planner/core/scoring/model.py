@@ -3,17 +3,18 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from eviction_planner.core.gate import check_plan, plan_of
 from eviction_planner.core.scoring.asking import Answers, ask
-from eviction_planner.core.scoring.oldest import oldest_first_scores
+from eviction_planner.core.scoring.oldest import fallback
+from eviction_planner.core.scoring.order import best_first
 from eviction_planner.core.scoring.parts import ITEMS_PER_PART, Parts
+from eviction_planner.core.scoring.scorer import JUDGED, Plan, ScoringRequest
 from eviction_planner.core.scoring.window import Window
 from eviction_planner.prompts.scoring import ScoringPrompt
 from eviction_planner.schemas.errors import InvalidSettings
-from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED, Attempt, InventoryItem, ItemScore, Scoring
+from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED, InventoryItem, ItemScore
 from eviction_planner.schemas.settings import Settings
 
 _CLOSE_SCORE = 0.09
@@ -26,57 +27,42 @@ logger = logging.getLogger("eviction_planner")
 
 @dataclass(frozen=True, slots=True)
 class ModelScorer:
-    inventory: Sequence[InventoryItem]
-    goal: str
-    latest: str
+    model: str
     settings: Settings
 
-    def scoring(self, model: str, keep_tokens: int, deadline: float) -> Scoring:
-        """The model's plan, or oldest-first with the reason why there is none."""
+    def score(self, request: ScoringRequest) -> Plan:
+        """Each part of the inventory passes the gate, and is retried, by itself. If one fails, the plan is by age."""
+        name = f"scorer_model {self.model}"
         try:
             prompt = ScoringPrompt.load(self.settings)
         except InvalidSettings as error:
-            return self._oldest_first(model, str(error), (), None)
-        evictable = [index for index, item in enumerate(self.inventory) if IMMUTABLE not in item.tags]
-        first = self._ask(model, prompt, evictable, deadline)
+            return fallback(request, name, str(error))
+        evictable = [index for index, item in enumerate(request.items) if IMMUTABLE not in item.tags]
+        first = self._ask(self.model, prompt, request, evictable)
         if first.failure:
-            return self._oldest_first(model, first.failure, first.attempts, prompt.version)
+            return fallback(request, name, first.failure, first.attempts, prompt.version)
         scores = _joined(first)
-        second = self._escalate(prompt, _close_calls(self.inventory, scores, keep_tokens), deadline)
-        return Scoring(
-            strategy="model",
-            scores=check_plan(plan_of((scores | _joined(second)).values()), self.inventory, self.settings),
-            attempts=first.attempts + second.attempts,
-            prompt_version=prompt.version,
-        )
+        second = self._escalate(prompt, request, _close_calls(request.items, scores, request.keep_tokens))
+        scores |= _joined(second)
+        return Plan([*scores.values()], "model", JUDGED, first.attempts + second.attempts, prompt.version)
 
-    def _ask(self, model: str, prompt: ScoringPrompt, wanted: Sequence[int], deadline: float) -> _Scores:
+    def _ask(self, model: str, prompt: ScoringPrompt, request: ScoringRequest, wanted: Sequence[int]) -> _Scores:
         window = Window.of(model, self.settings)
         try:
-            questions = Parts(self.inventory, prompt, window, goal=self.goal, latest=self.latest).questions(wanted)
+            questions = Parts(request, prompt, window).questions(wanted)
         except InvalidSettings as error:
             return Answers(failure=str(error))
-        return ask(questions, window, self.settings, deadline)
+        return ask(questions, window, self.settings, request.deadline)
 
-    def _escalate(self, prompt: ScoringPrompt, close: Sequence[int], deadline: float) -> _Scores:
+    def _escalate(self, prompt: ScoringPrompt, request: ScoringRequest, close: Sequence[int]) -> _Scores:
         model = self.settings.escalation_model
         if not (model and close):
             return Answers()
         # Half of the time that is left stays for the checkpoint.
-        answers = self._ask(model, prompt, close, (time.monotonic() + deadline) / 2)
+        answers = self._ask(model, prompt, replace(request, deadline=(time.monotonic() + request.deadline) / 2), close)
         if answers.failure:
             logger.warning("escalation_model %s gave no plan, so the first scores stand. %s", model, answers.failure)
         return answers
-
-    def _oldest_first(self, model: str, reason: str, attempts: tuple[Attempt, ...], version: str | None) -> Scoring:
-        logger.warning("scorer_model %s gave no plan, so this cut is oldest-first. %s", model, reason)
-        return Scoring(
-            strategy="oldest_first",
-            scores=check_plan(plan_of(oldest_first_scores(self.inventory)), self.inventory, self.settings),
-            attempts=attempts,
-            prompt_version=version,
-            fallback_reason=reason,
-        )
 
 
 def _joined(answers: _Scores) -> dict[str, ItemScore]:
@@ -85,12 +71,13 @@ def _joined(answers: _Scores) -> dict[str, ItemScore]:
 
 def _close_calls(inventory: Sequence[InventoryItem], scores: Mapping[str, ItemScore], keep_tokens: int) -> list[int]:
     """The indexes of the items within one mark of the first that does not fit: at most one request's worth."""
-    evictable = [(index, item) for index, item in enumerate(inventory) if IMMUTABLE not in item.tags]
-    room_tokens = keep_tokens - sum(item.tokens for _, item in evictable if PROTECTED in item.tags)
-    ranked = sorted(((scores[item.item_id].score, i) for i, item in evictable if PROTECTED not in item.tags))[::-1]
-    line = sum(total <= room_tokens for total in accumulate(inventory[index].tokens for _, index in ranked))
+    evictable = [item for item in inventory if IMMUTABLE not in item.tags]
+    room_tokens = keep_tokens - sum(item.tokens for item in evictable if PROTECTED in item.tags)
+    ranked = best_first([item for item in evictable if PROTECTED not in item.tags], scores)
+    line = sum(total <= room_tokens for total in accumulate(item.tokens for item in ranked))
     if room_tokens <= 0 or line == len(ranked):
         return []  # No score can change what stays.
     nearest = ranked[max(0, line - ITEMS_PER_PART // 2) : line + ITEMS_PER_PART // 2]
-    close = sorted(index for score, index in nearest if abs(score - ranked[line][0]) <= _CLOSE_SCORE)
-    return close if len(close) > 1 else []
+    at_line = scores[ranked[line].item_id].score
+    close = {item.item_id for item in nearest if abs(scores[item.item_id].score - at_line) <= _CLOSE_SCORE}
+    return [index for index, item in enumerate(inventory) if item.item_id in close] if len(close) > 1 else []

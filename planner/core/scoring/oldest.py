@@ -1,8 +1,27 @@
 """The plan of last resort: the older an item, the sooner it goes."""
 
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
-from eviction_planner.schemas.plan import IMMUTABLE, InventoryItem, ItemScore
+from eviction_planner.core.scoring.scorer import Plan, ScoringRequest
+from eviction_planner.schemas.plan import IMMUTABLE, Attempt, Guidance, InventoryItem, ItemScore
+
+logger = logging.getLogger("eviction_planner")
+
+
+class OldestFirstScorer:
+    def score(self, request: ScoringRequest) -> Plan:
+        return Plan(oldest_first_scores(request.items), "oldest_first")
+
+
+def fallback(
+    request: ScoringRequest, scorer: str, reason: str, attempts: tuple[Attempt, ...] = (), version: str | None = None
+) -> Plan:
+    """What stands in for the plan that `scorer` did not give."""
+    logger.warning("%s gave no plan, so this cut is oldest-first. %s", scorer, reason)
+    plan, guidance = OldestFirstScorer().score(request), Guidance(by_age=True, wants_review=True)
+    return replace(plan, guidance=guidance, attempts=attempts, prompt_version=version, fallback_reason=reason)
 
 
 def oldest_first_scores(inventory: Sequence[InventoryItem]) -> list[ItemScore]:

@@ -8,10 +8,11 @@ from itertools import chain, islice, zip_longest
 
 from eviction_planner.core.gate import check_plan
 from eviction_planner.core.scoring.asking import Question
+from eviction_planner.core.scoring.scorer import ScoringRequest
 from eviction_planner.core.scoring.window import Window
 from eviction_planner.prompts.scoring import ScoringPrompt, row_text
 from eviction_planner.schemas.base import Json
-from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED, EvictionPlan, InventoryItem, ItemScore
+from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED, EvictionPlan, ItemScore
 
 ITEMS_PER_PART = 32
 """A reply takes as long as it has tokens, so this sets the time of a cut."""
@@ -28,13 +29,13 @@ _SHORT_ID = re.compile(r"[A-Za-z0-9_.:/-]{1,24}")
 class Parts:
     """The questions that score items of one inventory. Items are known by their index in it."""
 
-    def __init__(
-        self, inventory: Sequence[InventoryItem], prompt: ScoringPrompt, window: Window, *, goal: str, latest: str
-    ) -> None:
-        self._inventory = inventory
+    def __init__(self, request: ScoringRequest, prompt: ScoringPrompt, window: Window) -> None:
+        self._inventory = inventory = request.items
         self._settings = prompt.settings
         self._window = window
-        self._render = partial(prompt.render, goal=window.background(goal), latest=window.background(latest))
+        self._render = partial(
+            prompt.render, goal=window.background(request.goal), latest=window.background(request.latest)
+        )
         # The model has to type every id, so long and odd ones get a stand-in that no short id can equal.
         self._ids = [item.item_id if _SHORT_ID.fullmatch(item.item_id) else f"#{i}" for i, item in enumerate(inventory)]
         index_of = {item.item_id: index for index, item in enumerate(inventory)}

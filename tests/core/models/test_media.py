@@ -7,7 +7,7 @@ import pypdf
 import pytest
 from PIL import Image
 
-from eviction_planner.core.message import Media
+from eviction_planner.core.formats.message import Media
 from eviction_planner.core.models.tokens import counter_for
 
 

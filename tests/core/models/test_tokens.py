@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eviction_planner.core.message import Media, Message, Reasoning, Result, Text, ToolCall
+from eviction_planner.core.formats.message import Media, Message, Reasoning, Result, Text, ToolCall
 from eviction_planner.core.models.bundled import encoding
 from eviction_planner.core.models.tokens import counter_for
 

@@ -6,7 +6,7 @@ import pytest
 
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.scoring.checkpoint import write_checkpoint
-from eviction_planner.core.scoring.scorer import start_deadline
+from eviction_planner.core.scoring.session import start_deadline
 from eviction_planner.prompts.checkpoint import checkpoint_text
 from eviction_planner.schemas.digest import Checkpoint, Passage
 from eviction_planner.schemas.settings import Settings

@@ -22,7 +22,7 @@ def only_loopback(event, arguments):
 sys.addaudithook(only_loopback)
 environment = dict(os.environ)
 
-from eviction_planner.core.scoring.scorer import score, start_deadline
+from eviction_planner.core.scoring.session import score_inventory, start_deadline
 from eviction_planner.schemas.plan import InventoryItem
 from eviction_planner.schemas.settings import Settings
 
@@ -30,8 +30,7 @@ start_deadline(Settings())
 early = sorted({"litellm", "jinja2", "jsonschema", "tenacity"} & sys.modules.keys())
 items, strategies = [InventoryItem(item_id="a", content_summary="", tokens=1)], []
 def strategy(settings):
-    deadline = start_deadline(settings)
-    return score(items, [], goal="", latest="", keep_tokens=1, settings=settings, deadline=deadline).strategy
+    return score_inventory("run", None, settings, items, goal="", latest="", keep_tokens=1).scoring.strategy
 
 for given in json.loads(sys.argv[1]):
     strategies.append(strategy(Settings(**given)))

@@ -5,9 +5,7 @@ import threading
 
 import pytest
 
-from eviction_planner.core.gate import InvalidPlan
-from eviction_planner.core.scoring.oldest import oldest_first_scores
-from eviction_planner.core.scoring.scorer import score, start_deadline
+from eviction_planner.core.scoring.session import score_inventory, start_deadline
 from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED, EvictionPlan, InventoryItem
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.schemas.strict import strict_schema
@@ -28,18 +26,8 @@ def inventory(size):
 
 def run(server, items=None, model=OPENAI, goal="Balance the ledger.", latest="", keep_tokens=200, **given):
     settings = Settings(**server.settings(model) | given)
-    deadline = start_deadline(settings)
     items = items or inventory(5)
-    return score(items, [], goal=goal, latest=latest, keep_tokens=keep_tokens, settings=settings, deadline=deadline)
-
-
-def test_without_a_model_the_local_plan_passes_the_same_gate():
-    items = inventory(3)
-    local = oldest_first_scores(items)
-    arguments = {"goal": "", "latest": "", "keep_tokens": 0, "settings": Settings(), "deadline": 0}
-    assert score(items, local, **arguments).strategy == "local"
-    with pytest.raises(InvalidPlan, match="without a score: 'm0'"):
-        score(items, local[1:], **arguments)
+    return score_inventory("run", None, settings, items, goal=goal, latest=latest, keep_tokens=keep_tokens).scoring
 
 
 def test_no_model_is_asked_when_nothing_can_leave():

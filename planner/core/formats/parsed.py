@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from eviction_planner.core.formats.base import Format
 from eviction_planner.core.formats.markers import identity, marker_paths, unmarked
-from eviction_planner.core.message import Message
+from eviction_planner.core.formats.message import Message
+from eviction_planner.core.formats.plain import canonical, hash_of
 from eviction_planner.core.models.tokens import TokenCounter
-from eviction_planner.core.plain import canonical, hash_of
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import Change
 
 
-class Entry:
+class ParsedMessage:
     """`raw` is private to the planner, and is never handed out or changed."""
 
     __slots__ = ("_counted", "_form", "_pin", "hash", "image_count", "markers", "message", "raw", "size_bytes")
@@ -45,8 +45,8 @@ class Entry:
 
 
 @dataclass(slots=True)
-class Placed:
-    entry: Entry
+class PositionedMessage:
+    parsed: ParsedMessage
     position: int
     """Its index in the original history."""
     turn: int
@@ -59,21 +59,21 @@ class Placed:
 
     @property
     def message(self) -> Message:
-        return self.entry.message
+        return self.parsed.message
 
 
-def chained(previous: str, entry: Entry, opening: bool) -> str:
+def chained(previous: str, parsed: ParsedMessage, opening: bool) -> str:
     """The hash of a history that has grown by one message.
 
     The text of the opening system messages is left out. Many harnesses put the time there, and
     since those messages are always sent as they come, a change to them is no reason to lose a cut.
     """
-    return hash_of(previous + ("system" if opening and entry.message.role == "system" else entry.hash))
+    return hash_of(previous + ("system" if opening and parsed.message.role == "system" else parsed.hash))
 
 
-def chain(entries: list[Entry], hashes: list[str]) -> list[str]:
+def chain(entries: list[ParsedMessage], hashes: list[str]) -> list[str]:
     """Extend `hashes`, where `hashes[n]` stands for the first n entries, until it covers them all."""
-    opening_length = next((n for n, entry in enumerate(entries) if entry.message.role != "system"), len(entries))
+    opening_length = next((n for n, parsed in enumerate(entries) if parsed.message.role != "system"), len(entries))
     for index in range(len(hashes) - 1, len(entries)):
         hashes.append(chained(hashes[-1], entries[index], index < opening_length))
     return hashes

@@ -1,6 +1,6 @@
 """The markers that stand where something has left. They describe, ask for nothing, and never change once sent."""
 
-from eviction_planner.core.message import Media, Message, Result
+from eviction_planner.core.formats.message import Media, Message, Result
 
 _EMPTIED = "[evicted from the context; archived as "
 _MIDDLE = "\n[... gap: the middle of this text is left out for length; archived in full as "

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from eviction_planner.core.entry import Entry, Placed, chained
-from eviction_planner.core.gaps import holds_content
-from eviction_planner.core.history import History
+from eviction_planner.core.formats.gaps import holds_content
+from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessage, chained
+from eviction_planner.core.formats.plain import canonical, hash_of, plain_copy
 from eviction_planner.core.models.tokens import TokenCounter
-from eviction_planner.core.plain import canonical, hash_of, plain_copy
+from eviction_planner.core.task.history import History
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import Layout, Link, Prefix
 
@@ -41,7 +41,7 @@ class Original:
         """Where a message stands among those passed. None if the harness has dropped it."""
         return position - self._shift if position >= self._start else self._indexes.get(position)
 
-    def entries(self) -> Iterator[tuple[int, Entry]]:
+    def entries(self) -> Iterator[tuple[int, ParsedMessage]]:
         for position in (*self._indexes, *range(self._start, len(self))):
             yield position, self._history.entries[self._indexes.get(position, position - self._shift)]
 
@@ -82,7 +82,7 @@ class Branch:
         self.original, self.cut_id = _find_cut(history, links, pins, layouts)
         self.link = None if self.cut_id is None else links[self.cut_id]
         self.layout = Layout() if self.cut_id is None else layouts(self.cut_id)
-        self.placed: list[Placed] = []
+        self.messages: list[PositionedMessage] = []
         self.origins: list[int | None] = []
         self.tokens = self.size_bytes = self.image_count = 0
         self.result_counts = Counter[str]()
@@ -94,50 +94,50 @@ class Branch:
         self._length = self.link.replaces.length if self.link else 0
         for slot in self.layout.slots:
             origin = None if slot.change == "inserted" else self.original.index(slot.position)
-            entry = Entry(slot.message, history.form) if slot.message else history.entries[origin or 0]
-            self._add(Placed(entry, slot.position, slot.turn, origin, slot.change))
+            parsed = ParsedMessage(slot.message, history.form) if slot.message else history.entries[origin or 0]
+            self._add(PositionedMessage(parsed, slot.position, slot.turn, origin, slot.change))
         self.extend()
 
     @property
     def turns(self) -> int:
-        return self.placed[-1].turn
+        return self.messages[-1].turn
 
     def extend(self) -> None:
         entries, form = self.history.entries, self.history.form
         for position in range(self._length, len(self.original)):
             origin = position - len(self.original) + len(entries)
-            previous = self.placed[-1] if self.placed else None
+            previous = self.messages[-1] if self.messages else None
             opens = form.opens_turn(previous.message if previous else None, entries[origin].message)
-            self._add(Placed(entries[origin], position, (previous.turn if previous else 0) + opens, origin))
+            self._add(PositionedMessage(entries[origin], position, (previous.turn if previous else 0) + opens, origin))
         self._length = len(self.original)
 
-    def messages(self, passed: Sequence[Any]) -> list[Json]:
+    def outgoing(self, passed: Sequence[Any]) -> list[Json]:
         """Promise 7: what was not changed is the caller's own object, and the rest are copies that it may keep."""
         with_objects = self.history.with_objects
         return [
             passed[origin]
             if not (each.change or origin is None or origin in with_objects)
-            else plain_copy(each.entry.raw)
-            for origin, each in zip(self.origins, self.placed, strict=True)
+            else plain_copy(each.parsed.raw)
+            for origin, each in zip(self.origins, self.messages, strict=True)
         ]
 
     def may_meet_a_cut(self) -> bool:
         """Whether the history has grown to where a known cut was made, as when a run is replayed."""
         return not self._cut_points.isdisjoint(range(self._length + 1, len(self.original) + 1))
 
-    def _add(self, placed: Placed) -> None:
-        entry = placed.entry
-        if entry.markers:
-            self.marked.append(len(self.placed))
-        self.placed.append(placed)
-        self.origins.append(placed.origin)
-        self.tokens += entry.tokens(self.counter)
-        self.size_bytes += entry.size_bytes
-        self.image_count += entry.image_count
-        for call in entry.message.calls:
+    def _add(self, each: PositionedMessage) -> None:
+        parsed = each.parsed
+        if parsed.markers:
+            self.marked.append(len(self.messages))
+        self.messages.append(each)
+        self.origins.append(each.origin)
+        self.tokens += parsed.tokens(self.counter)
+        self.size_bytes += parsed.size_bytes
+        self.image_count += parsed.image_count
+        for call in parsed.message.calls:
             self._tools[call.id] = call.name
-        for result in entry.message.results:
-            if holds_content(result) and placed.change != "carrier":
+        for result in parsed.message.results:
+            if holds_content(result) and each.change != "carrier":
                 self.result_counts[self._tools.get(result.call_id, "")] += 1
 
 
@@ -174,9 +174,9 @@ def _is_recognisable(layout: Layout) -> bool:
 def _keeps_pins(original: Original, link: Link, layout: Layout, pins: frozenset[str]) -> bool:
     """A message may be pinned after it has left. Then the cut no longer applies, and the message comes back."""
     slots = {slot.position: slot for slot in layout.slots}
-    for position, entry in original.entries():
-        if position < link.replaces.length and entry.pin in pins:
+    for position, parsed in original.entries():
+        if position < link.replaces.length and parsed.pin in pins:
             slot = slots.get(position)
-            if slot is None or (slot.change not in (None, "restated") and slot.message != entry.raw):
+            if slot is None or (slot.change not in (None, "restated") and slot.message != parsed.raw):
                 return False
     return True

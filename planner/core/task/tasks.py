@@ -4,21 +4,28 @@ import os
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from eviction_planner.core.branch import Branch
-from eviction_planner.core.envelope import Envelope, is_chained
-from eviction_planner.core.history import History, as_list
+from eviction_planner.core.formats import gaps
+from eviction_planner.core.formats.cache_markers import Prompt
+from eviction_planner.core.formats.request_fields import RequestFields, is_chained
+from eviction_planner.core.inventory.cut_input import Conditions, CutInput
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
-from eviction_planner.core.watch import UNCALIBRATED, Load
+from eviction_planner.core.recall import RECALL_TOOL
+from eviction_planner.core.scoring.session import Search, no_archive
+from eviction_planner.core.task.branch import Branch
+from eviction_planner.core.task.history import History, as_list
+from eviction_planner.core.watch import UNCALIBRATED, Load, TokenLimits
 from eviction_planner.schemas.audit import TaskState
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Calibration, Receipt, TaskRow
-from eviction_planner.schemas.cuts import Layout
+from eviction_planner.schemas.cuts import Layout, Trigger
 from eviction_planner.schemas.errors import InvalidSettings, StoreUnavailable
+from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
 
 MAX_TASK_ID_CHARACTERS = 500
@@ -34,7 +41,7 @@ class Task:
     def __init__(self, task_id: str, store: Store) -> None:
         self.id, self._store = task_id, store
         self.lock = threading.RLock()
-        self.history, self.envelope = History(), Envelope()
+        self.history, self.fields = History(), RequestFields()
         self.model = ""
         self.goal: str | None = None
         self.row: TaskRow | None = None
@@ -60,7 +67,7 @@ class Task:
         if model != self.model:
             self.changes.append("the model")
             self.model, self.facts, self.counter = model, facts_for(model), counter_for(model)
-        self.changes += self.envelope.update(request, self.history.form, self.counter)
+        self.changes += self.fields.update(request, self.history.form, self.counter)
         if pins := self._pins(pinned):
             self.refresh()
             if not pins <= self.state.pins:
@@ -113,14 +120,52 @@ class Task:
 
     @property
     def load(self) -> Load:
-        branch, envelope = self.branch, self.envelope
-        size_bytes = envelope.size_bytes + branch.size_bytes
-        return Load(envelope.tokens + branch.tokens, size_bytes, branch.image_count, branch.result_counts)
+        branch, fields = self.branch, self.fields
+        size_bytes = fields.size_bytes + branch.size_bytes
+        return Load(fields.tokens + branch.tokens, size_bytes, branch.image_count, branch.result_counts)
+
+    @property
+    def prompt(self) -> Prompt:
+        history, branch = self.history, self.branch
+        tokens = self.fields.tokens + branch.tokens
+        return Prompt(
+            history.form, history.format_is_certain, self.fields, branch.messages, branch.marked, tokens, self.counter
+        )
+
+    def cut_input(self, settings: Settings, limits: TokenLimits, triggers: Sequence[Trigger]) -> CutInput:
+        """A snapshot of all that a cut is decided from. Later calls of the task do not change it."""
+        branch, fields = self.branch, self.fields
+        conditions = Conditions(
+            model=self.model,
+            format=self.history.form.name,
+            goal=self.goal,
+            triggers=tuple(triggers),
+            limits=limits,
+            fixed_tokens=fields.tokens,
+            fixed_bytes=fields.size_bytes,
+            pins=tuple(sorted(self.state.pins)),
+            declares_tools=bool(fields.tools),
+            recall_tool=RECALL_TOOL if fields.declares(RECALL_TOOL) else None,
+            thinks_manually=fields.thinks_manually,
+            digest=branch.layout.digest,
+        )
+        shortened = [
+            each.position
+            for each in branch.messages
+            if each.change == "shortened" and (each.message.role == "assistant" or gaps.is_clipped(each.message))
+        ]
+        originals = self._store.messages(branch.cut_id, shortened) if branch.cut_id and shortened else {}
+        return CutInput(conditions, [*branch.messages], settings, originals)
+
+    def archive_search(self) -> Search:
+        """Over what has left the branch as it stands now."""
+        cut_id = self.branch.cut_id
+        return no_archive if cut_id is None else partial(self._store.search, self.id, cut_id)
 
     @property
     def size_bytes(self) -> int:
         history = self.history
-        return _TASK_BYTES + self.envelope.size_bytes + history.size_bytes + _ENTRY_BYTES * len(history.entries)
+        return _TASK_BYTES + self.fields.size_bytes + history.size_bytes + _ENTRY_BYTES * len(history.entries)
 
 
 class Tasks:

@@ -5,12 +5,12 @@ import time
 from collections import deque
 from datetime import UTC, datetime
 
+from eviction_planner.core.formats.plain import hash_of
 from eviction_planner.core.models.facts import ModelFacts, facts_for
 from eviction_planner.core.models.overflow import read_overflow
 from eviction_planner.core.models.usage import cost_usd, read_usage
-from eviction_planner.core.plain import hash_of
-from eviction_planner.core.tasks import Task
-from eviction_planner.core.watch import UNCALIBRATED, Marks, window_of
+from eviction_planner.core.task.tasks import Task
+from eviction_planner.core.watch import UNCALIBRATED, TokenLimits, window_of
 from eviction_planner.schemas.calls import Calibration, Call, Receipt, Usage
 from eviction_planner.schemas.errors import InvalidSettings, RunCapExceeded
 from eviction_planner.schemas.settings import Settings
@@ -28,7 +28,7 @@ _LEAST_RATIO, _MOST_FIRST_RATIO, _MOST_RATIO = 0.3, 3.0, 1.75
 _HIDDEN_PROMPT_TOKENS = 1_000
 
 
-class Meter:
+class Billing:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
         self._warned: deque[tuple[str, str | None]] = deque(maxlen=1_000)
@@ -96,7 +96,7 @@ class Meter:
         return True
 
 
-def receipt_for(task: Task, marks: Marks) -> Receipt:
+def receipt_for(task: Task, limits: TokenLimits) -> Receipt:
     """Also notes it as the task's last request."""
     branch, raw_tokens, now = task.branch, task.load.tokens, time.monotonic()
     request_hash = hash_of(f"{branch.original.hash(len(branch.original))}{branch.cut_id}")
@@ -114,7 +114,7 @@ def receipt_for(task: Task, marks: Marks) -> Receipt:
         request_hash=request_hash,
         cut_id=branch.cut_id,
         raw_tokens=raw_tokens,
-        tokens=marks.scale.corrected(raw_tokens),
+        tokens=limits.scale.corrected(raw_tokens),
         stable_tokens=stable_tokens,
         caller_changed=changed if changed and task.last else None,
     )

@@ -6,10 +6,10 @@ from typing import Any, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from eviction_planner.core.formats.base import Format, Malformed, as_text, blocks, objects
-from eviction_planner.core.message import Message
+from eviction_planner.core.formats.base import Format, Malformed, blocks, json_text, objects
+from eviction_planner.core.formats.message import Message
+from eviction_planner.core.formats.plain import canonical, plain_copy
 from eviction_planner.core.models.tokens import TokenCounter
-from eviction_planner.core.plain import canonical, plain_copy
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import InvalidHistory
 
@@ -29,7 +29,7 @@ class _Field:
     size_bytes: int
 
 
-class Envelope:
+class RequestFields:
     """Only fields that shape the prompt are copied, so a key among the others is never held."""
 
     def __init__(self) -> None:
@@ -126,7 +126,7 @@ def _measure(name: str, value: Any, form: Format, counter: TokenCounter) -> _Fie
             form.read_content(holder, name, system)
             tokens = counter.message(system)
         else:
-            tokens = counter.text(as_text(holder[name])) if name in _SCHEMA_FIELDS else 0
+            tokens = counter.text(json_text(holder[name])) if name in _SCHEMA_FIELDS else 0
     except Malformed as error:
         raise InvalidHistory(f"The request's `{name}` {error}.") from None
     return _Field(holder[name], tokens, len(canonical(holder)))

@@ -1,15 +1,18 @@
-"""An item together with its messages."""
+"""An item: the smallest run of messages that can stay or leave."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple
 
-from eviction_planner.core import gaps
-from eviction_planner.core.entry import Placed
-from eviction_planner.core.item import SourceType, Tagged
-from eviction_planner.core.message import Message, Path
-from eviction_planner.schemas.digest import Passage, Voice
+from eviction_planner.core.formats import gaps
+from eviction_planner.core.formats.message import Message, Path
+from eviction_planner.core.formats.parsed import PositionedMessage
+from eviction_planner.schemas.digest import Passage, Voice, item_id_at
+from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED
+
+SourceType = Literal["system", "task", "user", "assistant", "tool_round", "observation_round", "digest"]
 
 _SUMMARY_CHARACTERS = 100
 
@@ -25,60 +28,73 @@ class Output(NamedTuple):
     """Whether a marker in its place would be shorter."""
 
 
-@dataclass(slots=True, eq=False)
-class Unit(Tagged):
-    placed: list[Placed]
+@dataclass(eq=False)
+class Item:
+    messages: list[PositionedMessage]
     source_type: SourceType
     tags: list[str] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
-    needs: list["Unit"] = field(default_factory=list)
+    needs: list["Item"] = field(default_factory=list)
     """The neighbours that must stay for as long as it does, at least with their outputs emptied."""
     severed: frozenset[str] = frozenset()
-    """The ids of server calls whose other half is in another unit. Both halves go, whichever unit stays."""
+    """The ids of server calls whose other half is in another item. Both halves go, whichever item stays."""
+
+    def __post_init__(self) -> None:
+        self.position = self.messages[0].position
+        """Of its first message in the original history."""
+        self.item_id = item_id_at(self.position)
+        self.turn = self.messages[-1].turn
+        """How many model turns the original history holds, through this item."""
 
     @property
-    def position(self) -> int:
-        return self.placed[0].position
+    def immutable(self) -> bool:
+        return IMMUTABLE in self.tags
+
+    @property
+    def protected(self) -> bool:
+        return PROTECTED in self.tags
 
     @property
     def by_model(self) -> bool:
         return self.source_type in ("assistant", "tool_round", "observation_round")
 
-    @property
+    @cached_property
     def carries_digest(self) -> bool:
-        return any(placed.change in ("carrier", "inserted") for placed in self.placed)
+        return any(each.change in ("carrier", "inserted") for each in self.messages)
 
     def tag(self, *tags: str) -> None:
         self.tags += [tag for tag in tags if tag not in self.tags]
 
+    @cached_property
     def passages(self) -> tuple[Passage, ...]:
-        """Its texts as they first stood. What an earlier cut emptied is in the archive, and is left out."""
-        return self.passages_in(self.placed, as_sent=False)
+        """Its texts as they first stood, one whole block each, without reasoning or what an earlier cut emptied."""
+        return self.passages_in(self.messages, as_sent=False)
 
-    def passages_in(self, placed: list[Placed], *, as_sent: bool = True) -> tuple[Passage, ...]:
+    def passages_in(self, messages: list[PositionedMessage], *, as_sent: bool = True) -> tuple[Passage, ...]:
         return tuple(
             Passage(self.position, block, 0, len(text), voice, tool, text)
-            for block, (voice, tool, text) in enumerate(self._blocks(placed, as_sent))
+            for block, (voice, tool, text) in enumerate(self._blocks(messages, as_sent))
             if text and not gaps.is_emptied(text)
         )
 
     def summary(self) -> str:
         """The start of the action and of the result."""
-        passages = self.passages()
         calls = "; ".join(
-            f"{call.name} {call.arguments[:_SUMMARY_CHARACTERS]}" for each in self.placed for call in each.message.calls
+            f"{call.name} {call.arguments[:_SUMMARY_CHARACTERS]}"
+            for each in self.messages
+            for call in each.message.calls
         )
-        action = calls or next((passage.text for passage in passages if passage.voice != "result"), "")
-        result = next((passage.text for passage in passages if passage.voice == "result"), "")
-        kinds = sorted({media.kind for placed in self.placed for media in placed.message.all_media})
+        action = calls or next((passage.text for passage in self.passages if passage.voice != "result"), "")
+        result = next((passage.text for passage in self.passages if passage.voice == "result"), "")
+        kinds = sorted({media.kind for each in self.messages for media in each.message.all_media})
         parts = (clipped(action), "-> " + clipped(result) if result else "", *(f"[{kind}]" for kind in kinds))
         return " ".join(filter(None, parts))
 
-    def _blocks(self, members: list[Placed], as_sent: bool) -> Iterator[tuple[Voice, str, str]]:
+    def _blocks(self, messages: list[PositionedMessage], as_sent: bool) -> Iterator[tuple[Voice, str, str]]:
         tools: dict[str, str] = {}
-        for placed in members:
-            message = placed.message if as_sent else placed.original or placed.message
-            spent = placed.change in ("carrier", "inserted")
+        for each in messages:
+            message = each.message if as_sent else each.original or each.message
+            spent = each.change in ("carrier", "inserted")
             voice = self._voice(message)
             if message.role != "tool":
                 yield voice, "", "" if spent else message.text
@@ -102,7 +118,7 @@ def clipped(text: str) -> str:
     return " ".join(text[: 4 * _SUMMARY_CHARACTERS].split())[:_SUMMARY_CHARACTERS]
 
 
-def as_text(passages: Iterable[Passage]) -> str:
+def labelled_text(passages: Iterable[Passage]) -> str:
     """For a reader: each text under the name of who wrote it."""
     return "\n".join(f"[{' '.join(filter(None, (each.voice, each.tool)))}]\n{each.text}" for each in passages)
 

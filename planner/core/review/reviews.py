@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 
 from eviction_planner.core.continuation import ContinuationDraft
-from eviction_planner.core.inventory.unit import as_text, by_item
-from eviction_planner.core.log import CutDraft
+from eviction_planner.core.cut.edits import Edits
+from eviction_planner.core.cut.record import CutDraft
+from eviction_planner.core.inventory.item import by_item, labelled_text
 from eviction_planner.core.plan import PlanDraft
-from eviction_planner.core.proposal import Draft, Edits, Proposal
+from eviction_planner.core.review.proposal import Draft, Proposal
 from eviction_planner.prompts.checkpoint import checkpoint_text
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import CutRecord, Kind, Layout
@@ -129,7 +130,9 @@ def _preview(review: Review, proposal: Proposal) -> Preview:
         cut=cut,
         items=tuple(items),
         checkpoint=checkpoint_text(digest.checkpoint) if digest.checkpoint else "",
-        earlier_lines="\n".join(f"{item_id} {as_text([each])}" for item_id, older in quoted.items() for each in older),
+        earlier_lines="\n".join(
+            f"{item_id} {labelled_text([each])}" for item_id, older in quoted.items() for each in older
+        ),
         limit_tokens=proposal.limit_tokens,
     )
 
@@ -139,7 +142,8 @@ def _applied(store: Store, cut_id: int) -> Proposal:
     cut = store.cut(cut_id)
     layout = store.layout(cut_id) if cut.kind != "plan" else Layout()
     texts = {
-        item_id: as_text(blocks) for item_id, blocks in by_item(store.blocks(store.branch(cut.task_id, cut_id))).items()
+        item_id: labelled_text(blocks)
+        for item_id, blocks in by_item(store.blocks(store.branch(cut.task_id, cut_id))).items()
     }
     shortened = (event.item_id for event in cut.events if event.action == "shortened")
     remnants = dict.fromkeys(shortened, "It stayed in place, with a marker where text or images left.")

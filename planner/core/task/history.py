@@ -1,15 +1,15 @@
 """The messages of a task's latest call, read once each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from eviction_planner.core.entry import Entry, chain
-from eviction_planner.core.formats.base import Format, Malformed
+from eviction_planner.core.formats.base import Format, Malformed, has_role
+from eviction_planner.core.formats.pairing import Pairing
+from eviction_planner.core.formats.parsed import ParsedMessage, chain
+from eviction_planner.core.formats.plain import hash_of, plain_copy, snapshot
 from eviction_planner.core.formats.registry import format_named, format_of, shown_by
-from eviction_planner.core.pairing import Pairing
-from eviction_planner.core.plain import hash_of, plain_copy, snapshot
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import InvalidHistory
 
@@ -25,7 +25,7 @@ class Update(NamedTuple):
 class History:
     def __init__(self) -> None:
         self.form = format_named("chat")
-        self.entries: list[Entry] = []
+        self.entries: list[ParsedMessage] = []
         self.hashes = [""]
         """`hashes[n]` stands for the first n messages."""
         self.size_bytes = 0
@@ -36,9 +36,9 @@ class History:
         self._pairing = Pairing()
 
     @property
-    def is_surely_chat(self) -> bool:
-        """Anthropic's format has no system message at the start."""
-        return self.form.name == "chat" and (self._shown is not None or self.entries[0].message.role == "system")
+    def format_is_certain(self) -> bool:
+        """Plain text fits every format, but only some have a system message at the start."""
+        return self._shown is not None or self.entries[0].message.role == "system"
 
     def update(self, messages: list[Any], request: Json, format_name: str | None, *, partial: bool) -> Update:
         """Take in what is new. A bad history leaves this one as it was.
@@ -62,7 +62,7 @@ class History:
         else:
             entries = [read.get(index) or self.entries[index] for index in range(len(messages))]
             edited, pairing = self._first_edit(entries), _paired(Pairing(partial=partial), entries, 0, form)
-        if not pairing.partial and not (grew and known) and not any(_has_role(message) for message in messages):
+        if not pairing.partial and not (grew and known) and not any(has_role(message) for message in messages):
             raise InvalidHistory("No message has a `role`. Pass Chat Completions, Anthropic or Responses messages.")
         self.form, self._shown, self._pairing = form, shown, pairing
         self._store(messages, read)
@@ -73,19 +73,19 @@ class History:
     def _differences(self, messages: list[Any]) -> list[int]:
         return [index for index, (new, old) in enumerate(zip(messages, self._snapshots, strict=False)) if new != old]
 
-    def _first_edit(self, entries: list[Entry]) -> int | None:
+    def _first_edit(self, entries: list[ParsedMessage]) -> int | None:
         hashes = zip_longest((old.hash for old in self.entries), (new.hash for new in entries[: len(self.entries)]))
         return next((index for index, (old, new) in enumerate(hashes) if old != new), None)
 
-    def _store(self, messages: list[Any], read: dict[int, Entry]) -> None:
+    def _store(self, messages: list[Any], read: dict[int, ParsedMessage]) -> None:
         self.size_bytes -= sum(gone.size_bytes for gone in self.entries[len(messages) :])
         self.with_objects.difference_update(read, range(len(messages), len(self.entries)))
         del self.entries[len(messages) :], self._snapshots[len(messages) :]
-        for index, entry in read.items():
+        for index, parsed in read.items():
             place = slice(index, index + 1)
-            self.size_bytes += entry.size_bytes - sum(old.size_bytes for old in self.entries[place])
-            self.entries[place], self._snapshots[place] = [entry], [snapshot(messages[index], entry.raw)]
-            if self._snapshots[index] is not entry.raw:
+            self.size_bytes += parsed.size_bytes - sum(old.size_bytes for old in self.entries[place])
+            self.entries[place], self._snapshots[place] = [parsed], [snapshot(messages[index], parsed.raw)]
+            if self._snapshots[index] is not parsed.raw:
                 self.with_objects.add(index)
 
 
@@ -104,10 +104,10 @@ def opening_hash(messages: Sequence[Any]) -> str:
     hashes = []
     for index in range(len(messages)):
         raw = _copy(messages, index)
-        entry = _read(raw, index, format_of([raw], {}))
-        if entry.message.role in ("system", "user"):
-            hashes.append(entry.hash)
-        if entry.message.role == "user":
+        parsed = _read(raw, index, format_of([raw], {}))
+        if parsed.message.role in ("system", "user"):
+            hashes.append(parsed.hash)
+        if parsed.message.role == "user":
             break
     return hash_of("".join(hashes))
 
@@ -120,10 +120,6 @@ def _blaming(index: int) -> Iterator[None]:
         raise InvalidHistory(f"messages[{index}] {error}.") from None
 
 
-def _has_role(message: Any) -> bool:
-    return "role" in message if isinstance(message, Mapping) else hasattr(message, "role")
-
-
 def _copy(messages: Sequence[Any], index: int) -> Json:
     with _blaming(index):
         raw = plain_copy(messages[index])
@@ -132,16 +128,16 @@ def _copy(messages: Sequence[Any], index: int) -> Json:
         return raw
 
 
-def _read(raw: Json, index: int, form: Format) -> Entry:
+def _read(raw: Json, index: int, form: Format) -> ParsedMessage:
     with _blaming(index):
-        return Entry(raw, form)
+        return ParsedMessage(raw, form)
 
 
-def _paired(pairing: Pairing, entries: list[Entry], first_index: int, form: Format) -> Pairing:
+def _paired(pairing: Pairing, entries: list[ParsedMessage], first_index: int, form: Format) -> Pairing:
     index = first_index
     try:
-        for index, entry in enumerate(entries, first_index):  # noqa: B007
-            pairing.add(entry.message, form)
+        for index, parsed in enumerate(entries, first_index):  # noqa: B007
+            pairing.add(parsed.message, form)
         if entries:
             pairing.finish(entries[-1].message)
     except Malformed:

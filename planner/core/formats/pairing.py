@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from eviction_planner.core.formats.base import Format, Malformed
-from eviction_planner.core.message import Message, ToolCall
+from eviction_planner.core.formats.message import Message, ToolCall
 
 
 @dataclass(slots=True)

@@ -1,36 +1,55 @@
 """Cache breakpoints, for the models that cache only where a request asks."""
 
-from eviction_planner.core.formats.base import objects
+from typing import NamedTuple
+
+from eviction_planner.core.formats.base import Format, objects
 from eviction_planner.core.formats.markers import ANTHROPIC_MARKER, OPENAI_MARKER, marked
-from eviction_planner.core.message import Path
-from eviction_planner.core.plain import at, removed
-from eviction_planner.core.tasks import Task
+from eviction_planner.core.formats.message import Path
+from eviction_planner.core.formats.parsed import PositionedMessage
+from eviction_planner.core.formats.plain import at, removed
+from eviction_planner.core.formats.request_fields import RequestFields
+from eviction_planner.core.models.facts import CacheRules
+from eviction_planner.core.models.tokens import TokenCounter
 from eviction_planner.schemas.base import Json
 
 _MARKABLE_TAIL = 3
 """How far back from the end a place for the tail's marker is looked for."""
 
 
-def place_markers(task: Task, messages: list[Json], request: Json) -> None:
+class Prompt(NamedTuple):
+    """What is known of the request that gets the markers."""
+
+    form: Format
+    format_is_certain: bool
+    fields: RequestFields
+    messages: list[PositionedMessage]
+    marked: list[int]
+    """Which of the messages came with markers."""
+    tokens: int
+    counter: TokenCounter
+
+
+def place_markers(prompt: Prompt, rules: CacheRules, messages: list[Json], request: Json) -> None:
     """Mark the opening, which survives every cut, and the tail. Only the given list and dict are changed."""
-    rules, form = task.facts.cache, task.history.form.name
-    if rules.style == "anthropic" and form != "responses":
-        _Markers(task, messages, ANTHROPIC_MARKER).place_for_anthropic(request)
-    elif rules.style == "openai" and form != "anthropic":
-        _Markers(task, messages, OPENAI_MARKER).place_for_openai()
+    if rules.style not in prompt.form.cache_styles:
+        return
+    if rules.style == "anthropic":
+        _Markers(prompt, rules, messages, ANTHROPIC_MARKER).place_for_anthropic(request)
+    else:
+        _Markers(prompt, rules, messages, OPENAI_MARKER).place_for_openai()
 
 
 class _Markers:
-    def __init__(self, task: Task, messages: list[Json], field: str) -> None:
-        self._task, self._messages, self._field = task, messages, field
-        self._rules, self._placed = task.facts.cache, task.branch.placed
+    def __init__(self, prompt: Prompt, rules: CacheRules, messages: list[Json], field: str) -> None:
+        self._prompt, self._messages, self._field = prompt, messages, field
+        self._rules, self._positioned = rules, prompt.messages
         self._own: list[tuple[int, Path]] = [
             (index, path)
-            for index in task.branch.marked
-            for path in self._placed[index].entry.markers
+            for index in prompt.marked
+            for path in self._positioned[index].parsed.markers
             if path[-1] == field
         ]
-        self._opening = next((n for n, each in enumerate(self._placed) if each.message.role == "user"), 0)
+        self._opening = next((n for n, each in enumerate(self._positioned) if each.message.role == "user"), 0)
 
     def place_for_openai(self) -> None:
         """The provider marks the tail by itself, and that marker counts."""
@@ -39,10 +58,10 @@ class _Markers:
 
     def place_for_anthropic(self, request: Json) -> None:
         automatic = request.get(ANTHROPIC_MARKER)
-        holders = (*self._task.envelope.tools, *objects(self._task.envelope.system))
+        holders = (*self._prompt.fields.tools, *objects(self._prompt.fields.system))
         spare = self._rules.max_markers - len(self._own) - bool(automatic) - sum(map(_has_marker, holders))
-        last = len(self._placed) - 1
-        long_enough = self._task.load.tokens >= self._rules.min_tokens
+        last = len(self._positioned) - 1
+        long_enough = self._prompt.tokens >= self._rules.min_tokens
         tail_is_due = long_enough and not automatic and not self._is_marked(last)
         spare += self._unmark(tail_is_due - spare)
         if tail_is_due and spare > 0:
@@ -58,8 +77,8 @@ class _Markers:
         return any(n == index for n, _ in self._own)
 
     def _opening_is_due(self) -> bool:
-        opening = self._placed[: self._opening + 1]
-        tokens = self._task.envelope.tokens + sum(each.entry.tokens(self._task.counter) for each in opening)
+        opening = self._positioned[: self._opening + 1]
+        tokens = self._prompt.fields.tokens + sum(each.parsed.tokens(self._prompt.counter) for each in opening)
         return tokens >= self._rules.min_tokens and not self._is_marked(self._opening)
 
     def _unmark(self, count: int) -> int:
@@ -71,9 +90,9 @@ class _Markers:
         return len(going)
 
     def _mark_tail(self, request: Json) -> bool:
-        last = len(self._placed) - 1
+        last = len(self._positioned) - 1
         is_string = isinstance(self._messages[last].get("content"), str) and last != self._opening
-        if is_string and self._task.history.form.name == "anthropic" and self._rules.top_level_marker:
+        if is_string and self._prompt.form.name == "anthropic" and self._rules.top_level_marker:
             request[ANTHROPIC_MARKER] = {"type": "ephemeral"}  # so that the string need not become a block
             return True
         for index in range(last, max(last - _MARKABLE_TAIL, self._opening - 1), -1):
@@ -87,18 +106,18 @@ class _Markers:
     def _previous_tail(self) -> int | None:
         """Where the last request ended, if so many blocks have come since that the provider would not look that far."""
         blocks = 0
-        for index in reversed(range(self._opening + 1, len(self._placed))):
-            message = self._placed[index].message
+        for index in reversed(range(self._opening + 1, len(self._positioned))):
+            message = self._positioned[index].message
             blocks += len([*message.texts, *message.media, *message.calls, *message.results, *message.reasoning])
             if message.role == "assistant":
                 return index - 1 if blocks >= self._rules.lookback else None
         return None
 
     def _mark(self, index: int, marker: Json) -> bool:
-        history = self._task.history
+        form = self._prompt.form
         # Plain text alone may be bound for Anthropic's own API, which takes a marker only on a block.
-        on_message = self._field == ANTHROPIC_MARKER and history.is_surely_chat
-        message = marked(self._messages[index], history.form, self._field, marker, on_message=on_message)
+        on_message = self._field == ANTHROPIC_MARKER and form.name == "chat" and self._prompt.format_is_certain
+        message = marked(self._messages[index], form, self._field, marker, on_message=on_message)
         if message is not None:
             self._messages[index] = message
         return message is not None

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from eviction_planner.core.formats.base import Malformed
-from eviction_planner.core.message import Path
+from eviction_planner.core.formats.message import Path
 
 MAX_DEPTH = 100
 _SCALARS = frozenset({str, float, bool, type(None)})

@@ -5,18 +5,17 @@ from functools import cached_property
 from typing import Self
 
 from eviction_planner.core.digest.evidence import Evidence
-from eviction_planner.core.entry import Entry, Placed
 from eviction_planner.core.formats.base import Format
+from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessage
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.inventory import chains, grouping, speakers, tagging
-from eviction_planner.core.inventory.unit import Unit, as_text
-from eviction_planner.core.item import Item
+from eviction_planner.core.inventory.item import Item, labelled_text
 from eviction_planner.core.models.facts import ModelFacts, facts_for
 from eviction_planner.core.models.tokens import TokenCounter, counter_for
-from eviction_planner.core.watch import Marks
+from eviction_planner.core.watch import TokenLimits
 from eviction_planner.schemas.base import FormatName, Frozen, Json
 from eviction_planner.schemas.cuts import Slot, Trigger
-from eviction_planner.schemas.digest import Digest
+from eviction_planner.schemas.digest import Digest, Passage
 from eviction_planner.schemas.plan import InventoryItem
 from eviction_planner.schemas.settings import Settings
 
@@ -26,7 +25,7 @@ class Conditions(Frozen):
     format: FormatName
     goal: str | None
     triggers: tuple[Trigger, ...]
-    marks: Marks
+    limits: TokenLimits
     fixed_tokens: int
     """Tools and the separate system prompt, like `fixed_bytes`."""
     fixed_bytes: int
@@ -38,16 +37,16 @@ class Conditions(Frozen):
     """The one that the cut in force left."""
 
 
-class StoredSituation(Frozen):
+class StoredCutInput(Frozen):
     conditions: Conditions
     slots: tuple[Slot, ...]
     originals: dict[int, Json]
 
 
 @dataclass
-class Situation:
+class CutInput:
     conditions: Conditions
-    placed: list[Placed]
+    messages: list[PositionedMessage]
     settings: Settings
     originals: dict[int, Json]
     """By position, what the shortened messages were."""
@@ -56,25 +55,25 @@ class Situation:
         self.form: Format = FORMATS[self.conditions.format]
         self.facts: ModelFacts = facts_for(self.conditions.model)
         self.counter: TokenCounter = counter_for(self.conditions.model)
-        for each in self.placed:
+        for each in self.messages:
             if each.position in self.originals:
                 each.original = self.form.read(self.originals[each.position])
 
-    def stored(self) -> StoredSituation:
+    def stored(self) -> StoredCutInput:
         slots = tuple(
-            Slot(position=each.position, turn=each.turn, change=each.change, message=each.entry.raw)
-            for each in self.placed
+            Slot(position=each.position, turn=each.turn, change=each.change, message=each.parsed.raw)
+            for each in self.messages
         )
-        return StoredSituation(conditions=self.conditions, slots=slots, originals=self.originals)
+        return StoredCutInput(conditions=self.conditions, slots=slots, originals=self.originals)
 
     @classmethod
-    def restored(cls, stored: StoredSituation, settings: Settings) -> Self:
+    def restored(cls, stored: StoredCutInput, settings: Settings) -> Self:
         form = FORMATS[stored.conditions.format]
-        placed = [
-            Placed(Entry(slot.message or {}, form), slot.position, slot.turn, None, slot.change)
+        messages = [
+            PositionedMessage(ParsedMessage(slot.message or {}, form), slot.position, slot.turn, None, slot.change)
             for slot in stored.slots
         ]
-        return cls(stored.conditions, placed, settings, stored.originals)
+        return cls(stored.conditions, messages, settings, stored.originals)
 
     @property
     def strict_alternation(self) -> bool:
@@ -82,77 +81,72 @@ class Situation:
         return not self.facts.lenient_roles if chosen is None else chosen
 
     @property
-    def deep(self) -> bool:
+    def is_token_cut(self) -> bool:
         return not {"watermark", "overflow"}.isdisjoint(self.conditions.triggers)
 
-    def tokens(self, placed: list[Placed]) -> int:
-        return sum(each.entry.tokens(self.counter) for each in placed)
+    @property
+    def is_batch(self) -> bool:
+        """Whether only a count of images, results or bytes is over. All else then stays in place."""
+        return not self.is_token_cut and "requested" not in self.conditions.triggers
+
+    def tokens(self, messages: list[PositionedMessage]) -> int:
+        return sum(each.parsed.tokens(self.counter) for each in messages)
 
     @property
-    def has_placed_system(self) -> bool:
+    def has_inner_system(self) -> bool:
         """Whether there is a system message that the provider takes only between a user's turn and the model's."""
-        return self.form.system_precedes_a_turn and any(each.message.role == "system" for each in self.placed[1:])
-
-    @cached_property
-    def units(self) -> list[Unit]:
-        """Oldest first, and tagged."""
-        observed = speakers.observations(self.placed, self.settings.user_messages, self.conditions.declares_tools)
-        units = grouping.group(self.placed, observed)
-        pins = frozenset(self.conditions.pins)
-        if self.deep and self.form.chains_server_calls:
-            units = chains.broken_up(units, pins, self.settings.pin_tools)
-        grouping.link_neighbours(units, self.strict_alternation)
-        if self.has_placed_system:
-            grouping.hold_system_places(units)
-        tagging.tag_immutable(units, pins, self.settings.pin_tools)
-        tagging.tag_protected(units)
-        if self.conditions.thinks_manually and self.facts.cache.style == "anthropic":
-            grouping.hold_thinking(units)
-        if self.facts.rules.signs_calls:
-            grouping.hold_turn_ends(units)
-        return [unit for unit in units if unit.source_type != "digest"]
-
-    @property
-    def lone_digest(self) -> list[Placed]:
-        """The digest's own message, if it is no part of a unit."""
-        held = {each.position for unit in self.units if unit.carries_digest for each in unit.placed}
-        return [each for each in self.placed if each.change == "inserted" and each.position not in held]
+        return self.form.system_precedes_a_turn and any(each.message.role == "system" for each in self.messages[1:])
 
     @cached_property
     def items(self) -> list[Item]:
-        return [
-            Item(
-                each.position,
-                each.placed[-1].turn,
-                each.source_type,
-                each.passages(),
-                self.tokens(each.placed),
-                (*each.tags,),
-            )
-            for each in self.units
-        ]
+        """Oldest first, and tagged."""
+        observed = speakers.observations(self.messages, self.settings.user_messages, self.conditions.declares_tools)
+        items = grouping.group(self.messages, observed)
+        pins = frozenset(self.conditions.pins)
+        if self.is_token_cut and self.form.chains_server_calls:
+            items = chains.broken_up(items, pins, self.settings.pin_tools)
+        grouping.link_neighbours(items, self.strict_alternation)
+        if self.has_inner_system:
+            grouping.hold_system_places(items)
+        tagging.tag_immutable(items, pins, self.settings.pin_tools, self.form)
+        tagging.tag_protected(items)
+        if self.conditions.thinks_manually and self.facts.cache.style == "anthropic":
+            grouping.hold_thinking(items)
+        if self.facts.rules.signs_calls:
+            grouping.hold_turn_ends(items)
+        return [item for item in items if item.source_type != "digest"]
+
+    @property
+    def lone_digest(self) -> list[PositionedMessage]:
+        """The digest's own message, if it is no part of a unit."""
+        held = {each.position for item in self.items if item.carries_digest for each in item.messages}
+        return [each for each in self.messages if each.change == "inserted" and each.position not in held]
+
+    @property
+    def passages_of_newest(self) -> list[Passage]:
+        return [passage for item in self.items if "newest" in item.tags for passage in item.passages]
 
     def texts(self) -> dict[str, str]:
-        return {item.item_id: as_text(item.passages) for item in self.items}
+        return {item.item_id: labelled_text(item.passages) for item in self.items}
 
     @cached_property
     def evidence(self) -> Evidence:
         conditions = self.conditions
-        return Evidence(self.items, conditions.digest.carried, conditions.goal or "", conditions.marks.high_tokens)
+        return Evidence(self.items, conditions.digest.carried, conditions.goal or "", conditions.limits.high_tokens)
 
     @cached_property
     def inventory(self) -> list[InventoryItem]:
         """The items as a scorer and the log see them."""
-        turns = self.placed[-1].turn
+        turns = self.messages[-1].turn
         return [
             InventoryItem(
                 item_id=item.item_id,
-                content_summary=unit.summary(),
-                tokens=item.tokens,
+                content_summary=item.summary(),
+                tokens=self.tokens(item.messages),
                 age_in_turns=turns - item.turn,
                 source_type=item.source_type,
                 depends_on=self.evidence.depends_on[item.position],
-                tags=item.tags,
+                tags=tuple(item.tags),
             )
-            for unit, item in zip(self.units, self.items, strict=True)
+            for item in self.items
         ]

@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from eviction_planner.core.digest.evidence import Evidence
-from eviction_planner.core.digest.holdings import best_of_each, flagged
+from eviction_planner.core.digest.term_matrix import best_of_each, flagged
 from eviction_planner.schemas.digest import Passage
 from eviction_planner.store.words import joined
 
@@ -14,24 +14,26 @@ _MIXERS = np.array([0x1E3779B97F4A7C15, 0x42B2AE3D27D4EB4F, 0x165667B19E3779F9])
 """Odd numbers with no pattern, to make one number of several."""
 
 
-class Offer:
+class CandidateLines:
     """Each line once, in the order of the history."""
 
     def __init__(
         self, evidence: Evidence, leaving: Collection[int], recalled: Sequence[Passage], emptied: Collection[int] = ()
     ) -> None:
         """Of the items at `emptied`, only the results leave."""
-        self.evidence, self.vocabulary, live = evidence, evidence.vocabulary, evidence.sheet
-        known = {passage[:2] for passage in live.passages}
-        gone = _without_overlaps(each for each in (*evidence.previous.excerpts, *recalled) if each[:2] not in known)
-        every = live.followed_by(evidence.split([*block] for _, block in groupby(gone, key=lambda each: each[:2])))
-        stays_as_shell = np.isin(live["position"], [*emptied]) & ~live.spoken_by("result")
-        leaves = np.isin(live["position"], [*leaving]) & ~stays_as_shell
+        self.evidence, self.vocabulary, live = evidence, evidence.vocabulary, evidence.table
+        known = {passage.block_id for passage in live.passages}
+        gone = _without_overlaps(
+            each for each in (*evidence.previous.excerpts, *recalled) if each.block_id not in known
+        )
+        every = live.followed_by(evidence.split([*block] for _, block in groupby(gone, key=lambda each: each.block_id)))
+        call_stays = np.isin(live["position"], [*emptied]) & ~live.spoken_by("result")
+        leaves = np.isin(live["position"], [*leaving]) & ~call_stays
         offered = np.append(leaves, np.ones(len(every) - len(live), bool))
         order = np.lexsort([every["block"], every["position"]])
         order = order[offered[order]]
-        self.sheet = every.take(order)
-        self.covered = every.holdings.held(~offered, len(self.vocabulary))
+        self.table = every.take(order)
+        self.covered = every.matrix.held(~offered, len(self.vocabulary))
         """The terms that the messages that stay show."""
 
         # The same member of another record does not say the same.
@@ -46,7 +48,7 @@ def _without_overlaps(passages: Iterable[Passage]) -> list[Passage]:
     pieces: list[Passage] = []
     for passage in sorted(passages):
         last = pieces[-1] if pieces else None
-        seen = max(0, last.start + len(last.text) - passage.start) if last and last[:2] == passage[:2] else 0
+        seen = max(0, last.start + len(last.text) - passage.start) if last and last.block_id == passage.block_id else 0
         if seen < len(passage.text):
             pieces.append(passage._replace(start=passage.start + seen, text=passage.text[seen:]))
     return joined(pieces)

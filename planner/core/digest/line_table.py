@@ -8,7 +8,7 @@ from typing import Self, get_args
 import numpy as np
 
 from eviction_planner.core.digest import lines
-from eviction_planner.core.digest.holdings import Flags, Holdings, Ints, opens_run
+from eviction_planner.core.digest.term_matrix import Flags, Ints, TermMatrix, opens_run
 from eviction_planner.core.digest.terms import Vocabulary
 from eviction_planner.schemas.digest import Passage, Voice
 
@@ -23,10 +23,10 @@ _ROW = np.dtype(
 
 
 @dataclass(frozen=True)
-class Sheet:
+class LineTable:
     passages: list[Passage]
     rows: np.ndarray[tuple[int], np.dtype[np.void]]
-    holdings: Holdings
+    matrix: TermMatrix
 
     @classmethod
     def of(cls, blocks: Iterable[tuple[Sequence[Passage], int]], vocabulary: Vocabulary) -> Self:
@@ -48,19 +48,19 @@ class Sheet:
                 for line, found in lines.headings(texts[first:], from_start=block[0].start == 0).items():
                     headings[first + line] = [each - line for each in found] + [0] * (lines.MOST_HEADINGS - len(found))
         table = np.array(rows, _ROW)
-        holdings, table["wording"] = vocabulary.read(texts)
+        matrix, table["wording"] = vocabulary.read(texts)
         if headings:
             table["headings"][[*headings]] = [*headings.values()]
-        return cls(passages, table, holdings)
+        return cls(passages, table, matrix)
 
     def followed_by(self, other: Self) -> Self:
         rows = np.concatenate([self.rows, other.rows])
         rows["passage"][len(self) :] += len(self.passages)
-        return type(self)(self.passages + other.passages, rows, self.holdings.followed_by(other.holdings))
+        return type(self)(self.passages + other.passages, rows, self.matrix.followed_by(other.matrix))
 
     def take(self, rows: Ints) -> Self:
         """Of whole blocks."""
-        return type(self)(self.passages, self.rows[rows], self.holdings.take(rows))
+        return type(self)(self.passages, self.rows[rows], self.matrix.take(rows))
 
     def __len__(self) -> int:
         return len(self.rows)

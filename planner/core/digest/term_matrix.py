@@ -16,7 +16,7 @@ _TERM_BITS = 32
 
 
 @dataclass(frozen=True)
-class Holdings:
+class TermMatrix:
     """Pairs of a row (a line or an item) and a term's number, each once, in the order of the rows."""
 
     rows: Ints

@@ -1,0 +1,1 @@
+"""Review by a person, between deciding a cut and logging it."""

@@ -1,0 +1,44 @@
+"""Runs a user's own scorer so that nothing it does can stop the agent."""
+
+import threading
+import time
+from concurrent.futures import wait
+from contextvars import copy_context
+from dataclasses import dataclass
+from inspect import iscoroutinefunction
+
+from eviction_planner.core.models.scrub import scrub
+from eviction_planner.core.scoring.asking import in_background
+from eviction_planner.core.scoring.oldest import fallback
+from eviction_planner.core.scoring.scorer import JUDGED, Plan, Scorer, ScoringRequest
+from eviction_planner.schemas.errors import InvalidSettings
+from eviction_planner.schemas.plan import ItemScore
+from eviction_planner.schemas.settings import Settings
+
+
+@dataclass(frozen=True)
+class CustomScorer:
+    scorer: Scorer
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        method = getattr(self.scorer, "score", None)
+        if isinstance(self.scorer, type) or not callable(method) or iscoroutinefunction(method):
+            raise InvalidSettings("`scorer` must be an object with a plain (not async) method `score(request)`.")
+
+    def score(self, request: ScoringRequest) -> Plan:
+        name = f"The scorer {type(self.scorer).__name__}"
+        context = copy_context()
+        answer = in_background(lambda: context.run(self._scores, request))
+        if not wait([answer], min(request.deadline - time.monotonic(), threading.TIMEOUT_MAX / 2)).done:
+            return fallback(request, name, "The deadline passed. Raise scorer_deadline_seconds.")
+        if error := answer.exception():
+            return fallback(request, name, scrub(f"{type(error).__name__}: {error}", self.settings))
+        return Plan(answer.result(), "custom", JUDGED)
+
+    def _scores(self, request: ScoringRequest) -> list[ItemScore]:
+        scores = [*self.scorer.score(request)]
+        for score in scores:
+            if not isinstance(score, ItemScore):
+                raise TypeError(f"`score` gave a {type(score).__name__} and not an ItemScore. Use `request.marks`.")
+        return scores

@@ -1,0 +1,1 @@
+"""What is remembered of a task between its calls."""
