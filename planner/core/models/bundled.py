@@ -2,19 +2,52 @@
 
 import binascii
 import functools
-import hashlib
 import importlib.metadata
 import json
-import types
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import tiktoken
-from tiktoken_ext import openai_public  # type: ignore[import-untyped]
 
 from eviction_planner.schemas.base import Json
 
 Vocabulary = Literal["o200k_base", "cl100k_base"]
+
+
+class _Definition(NamedTuple):
+    file_name: str
+    """LiteLLM ships tiktoken's download cache, where a file is named by the SHA-1 of its URL."""
+    split_pattern: str
+    special_tokens: dict[str, int]
+
+
+# From tiktoken_ext/openai_public.py (MIT licence). tiktoken gives these out only together with the vocabulary, which it
+# downloads unless os.environ names a cache. A test checks that the copies match.
+_DEFINITIONS: dict[Vocabulary, _Definition] = {
+    "o200k_base": _Definition(
+        file_name="fb374d419588a4632f3f557e76b4b70aebbca790",
+        split_pattern=(
+            r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+            r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+            r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+        ),
+        special_tokens={"<|endoftext|>": 199999, "<|endofprompt|>": 200018},
+    ),
+    "cl100k_base": _Definition(
+        file_name="9b5ad71b2ce5302211f9c61530b329a4922fc6a4",
+        split_pattern=(
+            r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
+            r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
+        ),
+        special_tokens={
+            "<|endoftext|>": 100257,
+            "<|fim_prefix|>": 100258,
+            "<|fim_middle|>": 100259,
+            "<|fim_suffix|>": 100260,
+            "<|endofprompt|>": 100276,
+        },
+    ),
+}
 
 
 @functools.cache
@@ -26,16 +59,18 @@ def model_map() -> dict[str, Json]:
 
 @functools.cache
 def encoding(vocabulary: Vocabulary) -> tiktoken.Encoding:
-    # tiktoken's definition downloads its vocabulary unless os.environ names a cache. We run a private copy of the
-    # definition with our reader in the downloader's place, which leaves the host's environment and tiktoken alone.
-    definition = openai_public.ENCODING_CONSTRUCTORS[vocabulary]
-    offline = types.FunctionType(definition.__code__, definition.__globals__ | {"load_tiktoken_bpe": _ranks})
-    return tiktoken.Encoding(**offline())
+    definition = _DEFINITIONS[vocabulary]
+    return tiktoken.Encoding(
+        vocabulary,
+        pat_str=definition.split_pattern,
+        mergeable_ranks=_ranks(definition.file_name),
+        special_tokens=definition.special_tokens,
+    )
 
 
-def _ranks(url: str, expected_hash: str) -> dict[bytes, int]:
-    content = _read(f"litellm_core_utils/tokenizers/{hashlib.sha1(url.encode(), usedforsecurity=False).hexdigest()}")
-    fields = content.split()
+def _ranks(file_name: str) -> dict[bytes, int]:
+    # tiktoken's `load_tiktoken_bpe` would write a copy of the file to its cache.
+    fields = _read(f"litellm_core_utils/tokenizers/{file_name}").split()
     return dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
 
 

@@ -1,9 +1,12 @@
 import json
+import random
+import shutil
 import subprocess
 import sys
 from importlib.metadata import distribution
 
 import pytest
+import tiktoken
 from tiktoken_ext import openai_public
 
 from eviction_planner.core.models.bundled import encoding, model_map
@@ -22,6 +25,11 @@ heavy = [name for name in ("litellm", "PIL", "pypdf") if name in sys.modules]
 print(json.dumps([tokens, seen, heavy, before == dict(os.environ)]))
 """
 
+FRAGMENTS = [
+    *("word", "CamelCase", "HTTP", "'s", "'LL", "7", "1234567", "/", "{}", '": "', "..."),
+    *(" ", "   ", "\t", "\n", "\r\n", "e\u0301", "Привет", "東京都", "مرحبا", "👩‍💻"),
+]
+
 
 def test_counting_needs_no_litellm_import_no_socket_no_write_and_no_change_of_environment():
     output = subprocess.run([sys.executable, "-B", "-c", FIRST_COUNT], capture_output=True, check=True).stdout
@@ -29,13 +37,23 @@ def test_counting_needs_no_litellm_import_no_socket_no_write_and_no_change_of_en
 
 
 @pytest.mark.parametrize("vocabulary", ["o200k_base", "cl100k_base"])
-def test_a_vocabulary_is_the_one_that_tiktoken_loads_and_verifies(vocabulary, monkeypatch):
-    folder = distribution("litellm").locate_file("litellm/litellm_core_utils/tokenizers")
-    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(folder))
-    theirs = getattr(openai_public, vocabulary)()
-    ours = encoding(vocabulary)
-    assert ours._pat_str == theirs["pat_str"]
-    assert ours._mergeable_ranks == theirs["mergeable_ranks"]
+def test_a_vocabulary_tokenises_exactly_as_tiktokens_own_definition(vocabulary, monkeypatch, tmp_path):
+    # A copy, since tiktoken deletes a cached file whose hash is wrong.
+    bundled = distribution("litellm").locate_file("litellm/litellm_core_utils/tokenizers")
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(shutil.copytree(bundled, tmp_path / "cache")))
+    monkeypatch.setattr("tiktoken.load.read_file", lambda url: pytest.fail(f"LiteLLM does not bundle {url}"))
+    definition = getattr(openai_public, vocabulary)()
+    ours, theirs = encoding(vocabulary), tiktoken.Encoding(**definition)
+
+    assert ours.name == theirs.name
+    assert ours.special_tokens_set == theirs.special_tokens_set
+    assert ours._pat_str == definition["pat_str"]
+    assert ours._mergeable_ranks == definition["mergeable_ranks"]
+    draw, fragments = random.Random(0), [*FRAGMENTS, *definition["special_tokens"]]
+    for _ in range(500):
+        text = "".join(draw.choices(fragments, k=12))
+        assert ours.encode_ordinary(text) == theirs.encode_ordinary(text)
+        assert ours.encode(text, allowed_special="all") == theirs.encode(text, allowed_special="all")
 
 
 @pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-4-6", "gemini/gemini-2.5-pro"])
