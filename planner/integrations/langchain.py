@@ -87,7 +87,7 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _fit_arguments(self, request: ModelRequest[Any]) -> Json:
         task_id = _task_id(_execution(request), request.messages)
-        # The one place where every chat model gives these under the same names. LangChain's middleware reads it too.
+        # No public method gives every chat model's name, provider and output limit under the same keys.
         described = request.model._get_ls_params(**request.model_settings)
         model = calls.model_name(self.planner, described.get("ls_model_name"), described.get("ls_provider"))
         max_tokens = described.get("ls_max_tokens")
@@ -113,8 +113,8 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
 
 def _option(request: ModelRequest[Any], name: str) -> Any:
     """One of a provider's own settings, which can be given for the call or in two places on the model."""
-    fields = request.model.__dict__
-    return request.model_settings.get(name) or fields.get(name) or (fields.get("model_kwargs") or {}).get(name)
+    model_kwargs = getattr(request.model, "model_kwargs", None) or {}
+    return request.model_settings.get(name) or getattr(request.model, name, None) or model_kwargs.get(name)
 
 
 def _execution(request: ModelRequest[Any]) -> ExecutionInfo:
@@ -128,6 +128,7 @@ def _task_id(execution: ExecutionInfo, messages: Sequence[AnyMessage]) -> str:
     A namespace reads `node:id|node:id`, down to the model's node. Its ids are new at each invocation: they tell
     parallel sub-agents apart, but would also part the turns of an agent that is a node of a larger graph.
     """
+    # LangGraph has no public function that parses a namespace.
     parents = [step.partition(":")[0] for step in execution.checkpoint_ns.split("|")[:-1]]
     if execution.thread_id and not parents:
         return str(execution.thread_id)
@@ -180,6 +181,7 @@ def _stopping_the_run() -> Iterator[None]:
     except PlannerError as error:
         if isinstance(error, GraphBubbleUp):
             raise
+        # LangChain has no public way for one middleware to exempt an error from another's retries.
         kind = type(error)
         bubbling = type(kind.__name__, (kind, GraphBubbleUp), {"__module__": kind.__module__})
         raise bubbling(*error.args) from error.__cause__
@@ -188,8 +190,10 @@ def _stopping_the_run() -> Iterator[None]:
 def _with_cache_markers(request: ModelRequest[Any]) -> ModelRequest[Any]:
     """On the system prompt and the tail. `AnthropicPromptCachingMiddleware` uses the same places, so none add up."""
     model: Any = request.model
-    by_gateway = model._llm_type == "openai-chat" and not model._use_responses_api(request.model_settings)
-    if not (by_gateway or model._llm_type.startswith("anthropic")):
+    model_type = model.asdict()["_type"]
+    # No public method says which API ChatOpenAI will call. Its `use_responses_api` is None unless the user sets it.
+    by_gateway = model_type == "openai-chat" and not model._use_responses_api(request.model_settings)
+    if not (by_gateway or model_type.startswith("anthropic")):
         return request
     if _option(request, "cache_control") or "cache_control" in (_option(request, "extra_body") or ()):
         return request

@@ -24,13 +24,12 @@ _MEDIA_BLOCKS = ("image", "audio", "video", "file")
 
 def fields(message: AnyMessage) -> object:
     """All that `to_dict` reads. Artifacts and metadata are never sent, and may be large."""
-    values = message.__dict__
-    if "tool_call_id" in values:
-        return values["content"], values["tool_call_id"], values["status"]
-    if "tool_calls" in values:
-        reasoning = values["additional_kwargs"].get("reasoning_content")
-        return values["content"], values["tool_calls"], values["invalid_tool_calls"], reasoning
-    return values["content"], values.get("role", values["type"])
+    if isinstance(message, AIMessage):
+        reasoning = message.additional_kwargs.get("reasoning_content")
+        return message.content, message.tool_calls, message.invalid_tool_calls, reasoning
+    if isinstance(message, ToolMessage):
+        return message.content, message.tool_call_id, message.status
+    return message.content, message.role if isinstance(message, ChatMessage) else message.type
 
 
 def blocks_of(message: BaseMessage) -> Sequence[str | Json]:

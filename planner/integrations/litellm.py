@@ -98,6 +98,7 @@ class EvictionCallback(CustomLogger):
 
 def _details(call: Mapping[str, Any]) -> Json:
     """What LiteLLM hands to its success callbacks. A client cannot write to it, as it can to the metadata."""
+    # LiteLLM has no documented way to pass private state from one hook of a call to the next.
     details: Json = call["litellm_logging_obj"].model_call_details
     return details
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
@@ -31,12 +31,13 @@ with needs_extra("openai-agents"):
         FunctionTool,
         Model,
         ModelResponse,
+        ModelRetryAdvice,
+        ModelRetryAdviceRequest,
         ModelSettings,
         MultiProvider,
         function_tool,
     )
     from agents.items import TResponseStreamEvent
-    from agents.retry import ModelRetryAdvice, ModelRetryAdviceRequest
     from agents.tool_context import ToolContext
 
 Context = TypeVar("Context")
@@ -64,7 +65,14 @@ def with_eviction(agent: Agent[Context], planner: Planner) -> Agent[Context]:
 
 def task_id_of(session_id: str) -> str:
     """The task of a session, for the log and for `purge`."""
+    # The SDK has no public function for its prompt cache key, so this repeats the format.
     return f"{_GROUPING}session:{_hash(session_id.strip())}"
+
+
+class _OpenRecall(NamedTuple):
+    tool_call: object
+    """Held so that no other object can take its `id`."""
+    receipt: Receipt
 
 
 class EvictionModel(Model):
@@ -75,7 +83,7 @@ class EvictionModel(Model):
         self._given = model
         self._lock = threading.Lock()
         # By the call's identity, since some servers use the same call ids in every conversation.
-        self._recalls: LRUCache[int, tuple[object, Receipt]] = LRUCache(_MAX_OPEN_CALLS)
+        self._recalls: LRUCache[int, _OpenRecall] = LRUCache(_MAX_OPEN_CALLS)
         self.call_count = 0
 
     @functools.cached_property
@@ -107,12 +115,14 @@ class EvictionModel(Model):
         settings: ModelSettings = call["model_settings"]
         extra_args = dict(settings.extra_args or {})
         key = str(extra_args.get("prompt_cache_key"))
+        # No public method says whether the SDK would have sent its own key to this model.
         if key.startswith(_GROUPING) and not getattr(self._inner, "_supports_default_prompt_cache_key", bool)():
             del extra_args["prompt_cache_key"]
         if call.get("previous_response_id") or call.get("conversation_id"):  # the provider holds the history
             return None, await ask(call | {"model_settings": replace(settings, extra_args=extra_args)})
         items = [{"role": "user", "content": call["input"]}] if isinstance(call["input"], str) else call["input"]
         name = calls.model_name(self._planner, getattr(self._inner, "model", None))
+        # By name, since importing the class would import LiteLLM, which takes seconds.
         if type(self._inner).__name__ == "LitellmModel" and calls.wants_markers(self._planner, name):
             extra_args.setdefault("cache_control_injection_points", _LITELLM_MARKERS)
         call = call | {"model_settings": replace(settings, extra_args=extra_args)}
@@ -136,19 +146,22 @@ class EvictionModel(Model):
         with self._lock:
             for item in output:
                 if getattr(item, "name", None) == RECALL_TOOL:
-                    self._recalls[id(item)] = item, fit.receipt
+                    self._recalls[id(item)] = _OpenRecall(item, fit.receipt)
         await self._planner.offload(calls.record, self._planner, fit.receipt, usage)
 
     def receipt_of(self, tool_call: object) -> Receipt | None:
         """Of the model call that made this call to the recall tool."""
         with self._lock:
-            return self._recalls.pop(id(tool_call), (None, None))[1]
+            recall = self._recalls.pop(id(tool_call), None)
+        return recall.receipt if recall else None
 
     def _supports_default_prompt_cache_key(self) -> bool:
         """The key is all that the SDK tells a model about the session, so it is asked for whatever the provider."""
+        # No public hook gives a model the session, or asks for this key.
         return True
 
     async def _cleanup_on_run_end(self, owner: object) -> None:
+        # No public hook tells a model that one run has ended. `close` ends all of its runs.
         await self._inner._cleanup_on_run_end(owner)
 
     async def close(self) -> None:

@@ -18,6 +18,8 @@ Unit = ai.ModelResponse | ai.ModelRequestPart
 
 _READ_BACK = (ai.LoadCapabilityReturnPart, ai.ToolSearchReturnPart)
 _RETRY_PARTS = ("retry-prompt", "retry-feedback")
+_BEFORE_ALL = -1
+"""In place of a message's index, for a digest that follows no message."""
 
 
 class Units:
@@ -58,16 +60,18 @@ class Units:
             return list(self._messages)
         stayed: dict[int, Any] = {}
         digests: dict[int, ai.ModelRequest] = {}
-        holders = [-1]
+        shown = set(self._recorders)
+        holder = _BEFORE_ALL
         for sent, origin in zip(fit.messages, fit.origins, strict=True):
             if origin is None:
-                digests[holders[-1]] = ai.ModelRequest([ai.UserPromptPart(sent["content"])])
+                digests[holder] = ai.ModelRequest([ai.UserPromptPart(sent["content"])])
             else:
                 unit = self.units[origin]
                 stayed[id(unit)] = unit if sent is dicts[origin] else _edited(unit, sent)
-                holders.append(self._holders[origin])
-        fitted = [digests.get(-1)]
-        for index in sorted(self._recorders.union(holders[1:])):
+                holder = self._holders[origin]
+                shown.add(holder)
+        fitted = [digests.get(_BEFORE_ALL)]
+        for index in sorted(shown):
             message = self._messages[index]
             fitted += (
                 stayed[id(message)] if message.kind == "response" else _request(message, stayed),
@@ -110,10 +114,9 @@ def to_dict(unit: Unit) -> Json:
         return chat.message("assistant", [_block(part) for part in unit.parts], tool_calls=calls)
     blocks = [_block(piece) for piece in _pieces(unit)]
     if _is_result(unit):
-        values = unit.__dict__
-        return chat.message(
-            "tool", blocks, tool_call_id=values["tool_call_id"], is_error=values.get("outcome") != "success"
-        )
+        result: Any = unit
+        failed = getattr(result, "outcome", None) != "success"  # a request to retry has no outcome
+        return chat.message("tool", blocks, tool_call_id=result.tool_call_id, is_error=failed)
     # All but plain input stays where it stands: instructions, a compaction, data that only its own class can render.
     is_data = isinstance(unit, ai.DataCapabilityPart) and isinstance(unit.content, str | list)
     is_input = is_data or isinstance(unit, ai.UserPromptPart) or unit.part_kind in _RETRY_PARTS

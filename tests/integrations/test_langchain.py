@@ -251,6 +251,7 @@ def test_cache_markers_agree_with_langchains_own_in_either_order(planner, positi
         ("anthropic/claude-sonnet-4.5", {}, [audit.INSTRUCTIONS, "Now page 2."]),
         ("claude-sonnet-4-5", {"extra_body": {"cache_control": {"type": "ephemeral", "ttl": "1h"}}}, [None]),
         ("claude-sonnet-4-5", {"use_responses_api": True}, []),
+        ("claude-sonnet-4-5", {"output_version": "responses/v1"}, []),
         ("gpt-4o", {}, []),
     ],
 )
