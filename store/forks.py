@@ -1,15 +1,41 @@
-"""Keeps database connections from crossing a fork.
+"""All handling of forks: `after_fork` for state that a child must renew, and a gate for database connections.
 
 A child that inherits a SQLite connection believes that it holds locks which it does not, even on connections that it
 opens later. One that inherits a PostgreSQL connection shares its parent's socket. So a fork waits for the work in
 progress and closes every connection first, and both sides open new ones.
 """
 
+import logging
 import os
 import threading
 from collections.abc import Callable
 from functools import cache
+from inspect import ismethod
 from weakref import WeakMethod
+
+logger = logging.getLogger("eviction_planner")
+
+_renewals: dict[object, Callable[[], Callable[[], object] | None]] = {}
+"""References to what `after_fork` was given, each under a key of its own, since its object may not be hashable."""
+
+
+def after_fork(method: Callable[[], object]) -> None:
+    """Calls `method` in the child after every fork, in the order of registration. It may use a store.
+
+    A bound method is held weakly, and forgotten with its object. Any other function is held for good.
+    """
+    fork_gate()
+    key = object()
+    _renewals[key] = WeakMethod(method, lambda _: _renewals.pop(key)) if ismethod(method) else lambda: method
+
+
+def _renew() -> None:
+    for reference in _renewals.copy().values():
+        try:
+            if method := reference():
+                method()
+        except Exception:  # nobody could catch it, and the others must still run
+            logger.exception("Could not renew state after a fork.")
 
 
 class ForkGate:
@@ -54,4 +80,5 @@ def fork_gate() -> ForkGate:
     gate = ForkGate()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=gate.shut, after_in_parent=gate.open, after_in_child=gate.reset)
+        os.register_at_fork(after_in_child=_renew)
     return gate
