@@ -1,27 +1,30 @@
 """The hash chain over cuts, decisions and purges.
 
 An entry lists a salted hash of each row that it covers, and the chain covers the hash of that list. A purge drops the
-rows, the salt and the list. What stays still links up, and confirms no guess at the text.
+rows, the salt and the list. What stays still links up, and confirms no guess at the text. The entry's version
+says which columns of those rows are hashed.
 """
 
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from hashlib import sha256
 from typing import Any, Literal
 
-from sqlalchemy import Column, Connection, Table
+from sqlalchemy import Column, Connection, Table, text
 
-from eviction_planner.store import rows, tables
-from eviction_planner.store.columns import escape, to_json
+from eviction_planner.schemas.base import Json
+from eviction_planner.store import coverage, tables
+from eviction_planner.store.columns import AnyText, Timestamp, escape, to_json, utc_text
 
 EntryKind = Literal["cut", "decision", "purge"]
 
 FIRST_HASH = "0" * 64
-_HEAD = tables.chain_head.name
-_ADVANCE = (
-    f"INSERT INTO {_HEAD} (id, entry, hash) VALUES (1, 1, ?) "
-    f"ON CONFLICT (id) DO UPDATE SET entry = {_HEAD}.entry + 1 RETURNING entry, hash"
+_NULL = "\uffff"  # `escape` never writes it alone
+_ADVANCE = text(
+    f"INSERT INTO {tables.chain_head.name} (id, entry, hash) VALUES (1, 1, '{FIRST_HASH}') "
+    f"ON CONFLICT (id) DO UPDATE SET entry = {tables.chain_head.name}.entry + 1 RETURNING entry, hash"
 )
 
 COVERED: dict[str, tuple[Column[Any], ...]] = {
@@ -42,20 +45,31 @@ def content_hash(salt: str, row_hashes: str) -> str:
     return sha256(f"{salt}{row_hashes}".encode()).hexdigest()
 
 
-def entry_hash(previous: str, entry: int, kind: str, subject: str, content: str) -> str:
-    return sha256(json.dumps([previous, entry, kind, subject, content], default=repr).encode()).hexdigest()
+def entry_hash(previous: str, entry: int, kind: str, subject: str, content: str, version: int) -> str:
+    """The version is hashed too, so it cannot be swapped for one that covers less. Version 1 is marked by absence."""
+    fields = [previous, entry, kind, subject, content, *([] if version == 1 else [version])]
+    return sha256(json.dumps(fields, default=repr).encode()).hexdigest()
 
 
-def append(
-    connection: Connection, kind: EntryKind, subject: int | str, covered: Mapping[Table, Sequence[rows.StoredRow]]
-) -> None:
+def row_hash(salt: str, values: Iterable[object]) -> str:
+    """Of values as the database holds them. Stored text has no NUL, so NUL sets them apart."""
+    joined = "\0".join([salt, *[_NULL if value is None else str(value) for value in values]])
+    return sha256(joined.encode()).hexdigest()[:32]
+
+
+def row_key(table: Table) -> str:
+    """The column that tells apart the rows of one subject."""
+    return table.primary_key.columns.values()[-1].name
+
+
+def append(connection: Connection, kind: EntryKind, subject: int | str, rows: Mapping[Table, Sequence[Json]]) -> None:
     """Call it last in a transaction: from here to the commit, every other writer to the chain waits."""
-    salt = secrets.token_hex(16)
-    row_hashes = to_json({table.name: rows.hashes(table, held, salt) for table, held in covered.items()})
+    salt, version = secrets.token_hex(16), max(coverage.VERSIONS)
+    row_hashes = to_json({table.name: _row_hashes(table, held, salt, version) for table, held in rows.items()})
     content = content_hash(salt, row_hashes)
-    ((entry, previous),) = rows.run(connection, _ADVANCE, FIRST_HASH)
-    linked = entry_hash(previous, entry, kind, escape(str(subject)), content)
-    rows.run(connection, f"UPDATE {_HEAD} SET hash = ?", linked)
+    entry, previous = connection.execute(_ADVANCE).one()
+    linked = entry_hash(previous, entry, kind, escape(str(subject)), content, version)
+    connection.execute(tables.chain_head.update(), {"hash": linked})
     values = {
         "entry": entry,
         "kind": kind,
@@ -64,5 +78,23 @@ def append(
         "row_hashes": row_hashes,
         "content_hash": content,
         "hash": linked,
+        "version": version,
     }
-    rows.run(connection, rows.insert_sql(tables.chain, values), *values.values())
+    connection.execute(tables.chain.insert(), values)
+
+
+def _row_hashes(table: Table, rows: Sequence[Json], salt: str, version: int) -> dict[str, str]:
+    columns = [_as_stored(table.c[name], rows) for name in coverage.VERSIONS[version][table.name]]
+    keys = _as_stored(table.c[row_key(table)], rows)
+    return {str(key): row_hash(salt, values) for key, *values in zip(keys, *columns, strict=True)}
+
+
+def _as_stored(column: Column[Any], rows: Sequence[Json]) -> list[Any]:
+    name = column.name
+    values = [row.get(name) for row in rows]
+    if isinstance(column.type, AnyText):
+        return [value and escape(value) for value in values]
+    if isinstance(column.type, Timestamp):
+        as_text = cache(utc_text)  # a cut's events all have the same time
+        return [value and as_text(value) for value in values]
+    return values

@@ -2,30 +2,35 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, bindparam, or_, select, text
 
 from eviction_planner.store import tasks
-from eviction_planner.store.columns import unescape
-from eviction_planner.store.rows import insert_sql, run
+from eviction_planner.store.columns import AnyText
 from eviction_planner.store.tables import conversations
 
-_FIND = f"SELECT task_id, request_hash FROM {conversations.name} WHERE request_hash = ? OR turn_hash = ? LIMIT 1"
-_MOVE = (
-    f"UPDATE {conversations.name} SET request_hash = ?, turn_hash = ? "
-    "WHERE task_id = ? AND request_hash = ? RETURNING 1"
+_held = conversations.c
+_FIND = (
+    select(_held.task_id, _held.request_hash)
+    .where(or_(_held.request_hash == bindparam("hash"), _held.turn_hash == bindparam("hash")))
+    .limit(1)
 )
+_MOVE = conversations.update().where(_held.task_id == bindparam("task"), _held.request_hash == bindparam("old_hash"))
+_BEGIN = text(
+    f"INSERT INTO {conversations.name} (task_id, request_hash, turn_hash) "
+    "VALUES (:task, :request_hash, :turn_hash) ON CONFLICT DO NOTHING"
+).bindparams(bindparam("task", type_=AnyText))
 
 
 def find(connection: Connection, hashes: Sequence[str]) -> tuple[str, str] | None:
     for each in hashes:
-        for task_id, request_hash in run(connection, _FIND, each, each):
-            return unescape(task_id), request_hash
+        if row := connection.execute(_FIND, {"hash": each}).first():
+            return row.task_id, row.request_hash
     return None
 
 
 def move(connection: Connection, task_id: str, old_request_hash: str | None, request_hash: str, turn_hash: str) -> bool:
+    values = {"task": task_id, "request_hash": request_hash, "turn_hash": turn_hash}
     if old_request_hash is not None:
-        return bool(run(connection, _MOVE, request_hash, turn_hash, task_id, old_request_hash))
+        return connection.execute(_MOVE, values | {"old_hash": old_request_hash}).rowcount > 0
     tasks.lock(connection, task_id)  # a purge finds a task by its own row
-    begin = f"{insert_sql(conversations, conversations.c.keys())} ON CONFLICT DO NOTHING RETURNING 1"
-    return bool(run(connection, begin, task_id, request_hash, turn_hash))
+    return connection.execute(_BEGIN, values).rowcount > 0

@@ -13,17 +13,12 @@ from eviction_planner.schemas.cuts import Action, Cut, CutRecord, Event, Kind, L
 from eviction_planner.schemas.errors import NotFound
 from eviction_planner.schemas.plan import Strategy
 from eviction_planner.schemas.reviews import Review
-from eviction_planner.store import archive, chain, reviews, tables, tasks
-from eviction_planner.store.columns import AnyRow, between, to_json, unescape
-from eviction_planner.store.rows import insert_all, run, stored
+from eviction_planner.store import archive, chain, documents, reviews, tables, tasks
+from eviction_planner.store.columns import AnyRow, between, to_json
 from eviction_planner.store.tables import cuts, events, layouts
 
 _ATTEMPTS = ("attempts", "checkpoint_attempts")
 _IDS_A_QUERY = 10_000  # both databases limit the parameters of a statement
-_UNAPPLIED_SUMMARIES = (
-    f"SELECT item_id, content_summary FROM {events.name} WHERE action != 'kept' "
-    f"AND cut_id IN (SELECT id FROM {cuts.name} WHERE task_id = ? AND kind != 'cut')"
-)
 _EVENT = [events.c[name] for name in Event.model_fields]
 
 
@@ -79,12 +74,12 @@ def _write(connection: Connection, record: CutRecord, flag: Review | None) -> in
         ],
         tables.chunks: archive.index_passages(connection, cut.task_id, cut_id, row["parent_id"], record.passages),
     }
-    covered = {table: stored(table, rows) for table, rows in parts.items()}
-    for table, rows in covered.items():
-        insert_all(connection, table, rows)
+    for table, rows in parts.items():
+        if rows:
+            connection.execute(table.insert(), rows)
     if flag:
         reviews.insert(connection, flag.model_copy(update={"cut_id": cut_id}), {}, {})
-    chain.append(connection, "cut", cut_id, {cuts: stored(cuts, [row | {"id": cut_id}]), **covered})
+    chain.append(connection, "cut", cut_id, {cuts: [row | {"id": cut_id}], **parts})
     return cut_id
 
 
@@ -92,11 +87,11 @@ def _cut_row(record: CutRecord) -> Json:
     cut, link = record.cut, record.link
     row = cut.model_dump(exclude={"id", "events"})
     return row | {
-        **{name: to_json(row[name]) for name in _ATTEMPTS},
+        **{name: to_json([documents.stamped(each) for each in row[name]]) for name in _ATTEMPTS},
         "scorer_cost_usd": float(cut.scorer_cost_usd),
         "latency_seconds": cut.latency_seconds + 0.0,
         "parent_id": link.parent_id if link else None,
-        "link": link.model_dump_json() if link else None,
+        "link": to_json(documents.stamped(link)) if link else None,
     }
 
 
@@ -114,17 +109,10 @@ def _event_row(cut: Cut, cut_id: int, number: int, event: Event) -> Json:
 def _layout_row(record: CutRecord, cut_id: int) -> Json:
     return {
         "cut_id": cut_id,
-        "layout": _layout_json(record.layout) if record.layout else None,
+        "layout": to_json(documents.stamped(record.layout)) if record.layout else None,
         "tools": to_json(record.tools),
         "system": to_json(record.system),
     }
-
-
-def _layout_json(layout: Layout) -> str:
-    """From plain values, since a model's own serialiser would alter infinities and odd keys inside a message."""
-    checkpoint = layout.digest.checkpoint
-    digest = vars(layout.digest) | {"checkpoint": checkpoint and checkpoint.model_dump()}
-    return to_json(vars(layout) | {"slots": [vars(slot) for slot in layout.slots], "digest": digest})
 
 
 def find(connection: Connection, limit: int | None, **wanted: Unpack[CutFilter]) -> list[Cut]:
@@ -154,8 +142,10 @@ def get(connection: Connection, cut_id: int) -> Cut:
 
 def summarised(connection: Connection, task_id: str, matches: Callable[[str], object]) -> set[str]:
     """Two bare columns, since building every event of a long task would take seconds."""
-    rows = run(connection, _UNAPPLIED_SUMMARIES, task_id)
-    return {unescape(item_id) for item_id, summary in rows if matches(unescape(summary))}
+    unapplied = select(cuts.c.id).where(cuts.c.task_id == task_id, cuts.c.kind != "cut")
+    query = select(events.c.item_id, events.c.content_summary)
+    rows = connection.execute(query.where(events.c.action != "kept", events.c.cut_id.in_(unapplied)))
+    return {item_id for item_id, summary in rows if matches(summary)}
 
 
 def removals(connection: Connection, task_id: str, item_ids: Collection[str]) -> list[ItemEvent]:
@@ -176,7 +166,13 @@ def _event(row: AnyRow) -> Event:
 
 def _cut(row: AnyRow, held: list[Event]) -> Cut:
     values = {name: value for name, value in row._mapping.items() if name in Cut.model_fields}
-    return Cut.model_validate(values | {name: json.loads(values[name]) for name in _ATTEMPTS} | {"events": held})
+    for name in _ATTEMPTS:
+        values[name] = [documents.upgraded("attempt", each) for each in json.loads(values[name])]
+    return Cut.model_validate(values | {"events": held})
+
+
+def _link(text: str) -> Link:
+    return Link.model_validate(documents.upgraded("link", json.loads(text)))
 
 
 def _row_of(connection: Connection, cut_id: int, *columns: Column[Any]) -> AnyRow:
@@ -189,17 +185,18 @@ def _row_of(connection: Connection, cut_id: int, *columns: Column[Any]) -> AnyRo
 
 def links(connection: Connection, task_id: str) -> dict[int, Link]:
     query = select(cuts.c.id, cuts.c.link).where(cuts.c.task_id == task_id, cuts.c.kind == "cut")
-    return {row.id: Link.model_validate_json(row.link) for row in connection.execute(query.order_by(cuts.c.id))}
+    return {row.id: _link(row.link) for row in connection.execute(query.order_by(cuts.c.id))}
 
 
 def messages(connection: Connection, cut_id: int, positions: Collection[int] | None) -> dict[int, Json]:
-    link = Link.model_validate_json(_applied_part(connection, cut_id, cuts.c.link))
+    link = _link(_applied_part(connection, cut_id, cuts.c.link))
     cut_ids = archive.branch(connection, _row_of(connection, cut_id, cuts.c.task_id).task_id, cut_id)
     return archive.messages(connection, cut_ids, link.seen.length, positions)
 
 
 def layout(connection: Connection, cut_id: int) -> Layout:
-    return Layout.model_validate(json.loads(_applied_part(connection, cut_id, layouts.c.layout)))
+    stored = json.loads(_applied_part(connection, cut_id, layouts.c.layout))
+    return Layout.model_validate(documents.upgraded("layout", stored))
 
 
 def _applied_part(connection: Connection, cut_id: int, column: Column[str]) -> str:

@@ -11,6 +11,7 @@ from hashlib import sha256
 
 from sqlalchemy import Connection, text
 
+from eviction_planner.schemas.base import Json
 from eviction_planner.store.columns import escape
 from eviction_planner.store.words import words_of
 
@@ -22,10 +23,11 @@ def _tag(task_id: str) -> str:
     return sha256(escape(task_id).encode()).hexdigest()[:8]
 
 
-def _documents(task_id: str, texts: Mapping[int, str]) -> list[tuple[int, str]]:
+def _documents(task_id: str, texts: Mapping[int, str]) -> list[Json]:
     """Each set of words is dropped at once, since it takes many times the memory of its text."""
     tag = _tag(task_id)
-    return [(chunk_id, tag + f" {tag}".join(held)) for chunk_id, each in texts.items() if (held := words_of(each))]
+    words = ((chunk_id, words_of(each)) for chunk_id, each in texts.items())
+    return [{"id": chunk_id, "words": tag + f" {tag}".join(held)} for chunk_id, held in words if held]
 
 
 @dataclass
@@ -43,35 +45,39 @@ class Fts5:
 
     def add(self, task_id: str, texts: Mapping[int, str]) -> None:
         if documents := _documents(task_id, texts):
-            self.connection.exec_driver_sql("INSERT INTO eviction_search (rowid, words) VALUES (?, ?)", documents)
+            self.connection.execute(text("INSERT INTO eviction_search (rowid, words) VALUES (:id, :words)"), documents)
 
     def holders(self, task_id: str, cut_ids: Sequence[int], words: Sequence[str], limit: int) -> list[list[int]]:
         """For each word, the newest chunks of those cuts that hold it."""
         tag = _tag(task_id)
-        found = self.connection.exec_driver_sql(
+        query = text(
             f"""SELECT (SELECT json_group_array(id) FROM (
                     SELECT rowid AS id FROM eviction_search
                     WHERE eviction_search MATCH word.value
-                        AND eviction_search.rowid >> {NUMBER_BITS} IN (SELECT value FROM json_each(?))
-                    ORDER BY rowid DESC LIMIT ?))
-                FROM json_each(?) AS word""",
-            (json.dumps(cut_ids), limit, json.dumps([f'"{tag}{word}"' for word in words])),
+                        AND eviction_search.rowid >> {NUMBER_BITS} IN (SELECT value FROM json_each(:cuts))
+                    ORDER BY rowid DESC LIMIT :limit))
+                FROM json_each(:words) AS word"""
         )
-        return [json.loads(ids) for ids in found.scalars()]
+        values = {
+            "cuts": json.dumps(cut_ids),
+            "limit": limit,
+            "words": json.dumps([f'"{tag}{each}"' for each in words]),
+        }
+        return [json.loads(ids) for ids in self.connection.scalars(query, values)]
 
     def remove(self, task_id: str, cut_ids: Sequence[int]) -> None:
         """An index that keeps no text must be told each word to forget, so they are read from the index itself."""
         tag = _tag(task_id)
-        documents = self.connection.exec_driver_sql(
+        query = text(
             f"""SELECT doc, group_concat(term, ' ') FROM eviction_search_words
-                WHERE term >= ? AND term < ? AND doc >> {NUMBER_BITS} IN (SELECT value FROM json_each(?))
-                GROUP BY doc ORDER BY doc""",
-            (tag, tag + "\U0010ffff", json.dumps(cut_ids)),
-        ).all()
-        if documents:
-            self.connection.exec_driver_sql(
-                "INSERT INTO eviction_search (eviction_search, rowid, words) VALUES ('delete', ?, ?)",
-                [tuple(document) for document in documents],
+                WHERE term >= :first AND term < :end AND doc >> {NUMBER_BITS} IN (SELECT value FROM json_each(:cuts))
+                GROUP BY doc ORDER BY doc"""
+        )
+        found = self.connection.execute(query, {"first": tag, "end": tag + "\U0010ffff", "cuts": json.dumps(cut_ids)})
+        if documents := [{"id": chunk_id, "words": words} for chunk_id, words in found]:
+            self.connection.execute(
+                text("INSERT INTO eviction_search (eviction_search, rowid, words) VALUES ('delete', :id, :words)"),
+                documents,
             )
 
     def compact(self) -> None:
@@ -93,7 +99,7 @@ class TsVector:
         if documents := _documents(task_id, texts):
             self.connection.execute(
                 text("INSERT INTO eviction_search VALUES (:id, array_to_tsvector(string_to_array(:words, ' ')))"),
-                [{"id": chunk_id, "words": held} for chunk_id, held in documents],
+                documents,
             )
 
     def holders(self, task_id: str, cut_ids: Sequence[int], words: Sequence[str], limit: int) -> list[list[int]]:

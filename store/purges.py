@@ -10,9 +10,9 @@ from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import StoreUnavailable
 from eviction_planner.store import chain, tables, tasks
 from eviction_planner.store.columns import between, to_json
+from eviction_planner.store.direct import driver_of
 from eviction_planner.store.fulltext import Fts5, index_for
-from eviction_planner.store.rows import stored
-from eviction_planner.store.transactions import Database, driver_of
+from eviction_planner.store.transactions import Database
 
 
 def purge(database: Database, task_ids: Iterable[str], idle_since: datetime | None) -> list[Purge]:
@@ -54,7 +54,7 @@ def _erase(connection: Connection, task_id: str) -> Purge:
     done = Purge(task_id=task_id, timestamp=datetime.now(UTC), cuts=len(cut_ids))
     row: Json = done.model_dump() | {"erased_entries": to_json(erased)}
     row["id"] = connection.execute(tables.purges.insert().returning(tables.purges.c.id), row).scalar_one()
-    chain.append(connection, "purge", row["id"], {tables.purges: stored(tables.purges, [row])})
+    chain.append(connection, "purge", row["id"], {tables.purges: [row]})
     return done
 
 

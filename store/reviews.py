@@ -8,9 +8,8 @@ from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import Prefix
 from eviction_planner.schemas.errors import AlreadyDecided, NotFound
 from eviction_planner.schemas.reviews import Decision, Review, Status
-from eviction_planner.store import chain, tasks
+from eviction_planner.store import chain, documents, tasks
 from eviction_planner.store.columns import AnyRow, to_json
-from eviction_planner.store.rows import stored
 from eviction_planner.store.tables import decisions, reviews
 
 _DECIDED = reviews.outerjoin(decisions, decisions.c.review_id == reviews.c.id)
@@ -25,7 +24,8 @@ _REVIEWS = select(
 def insert(connection: Connection, review: Review, draft: Json, proposal: Json) -> None:
     row = {name: getattr(review, name) for name in _PLAIN_FIELDS}
     seen = {"seen_length": review.seen.length, "seen_hash": review.seen.hash}
-    connection.execute(reviews.insert(), row | seen | {"draft": to_json(draft), "proposal": to_json(proposal)})
+    content = {"draft": to_json(documents.stamped(draft)), "proposal": to_json(documents.stamped(proposal))}
+    connection.execute(reviews.insert(), row | seen | content)
 
 
 def mark_applied(connection: Connection, review_id: str, cut_id: int) -> None:
@@ -45,14 +45,12 @@ def decide(connection: Connection, review_id: str, decision: Decision, proposal:
     row = decision.model_dump() | {
         **{name: to_json(getattr(decision, name)) for name in _EDITS},
         "review_id": review_id,
-        "proposal": None if proposal is None else to_json(proposal),
+        "proposal": None if proposal is None else to_json(documents.stamped(proposal)),
     }
     connection.execute(decisions.insert(), row)
     tasks.update(connection, task_id, version=tasks.new_version())
     reviewed = connection.execute(select(reviews).where(reviews.c.id == review_id)).one()._asdict()
-    chain.append(
-        connection, "decision", review_id, {decisions: stored(decisions, [row]), reviews: stored(reviews, [reviewed])}
-    )
+    chain.append(connection, "decision", review_id, {decisions: [row], reviews: [reviewed]})
     return review.model_copy(update={"decision": decision})
 
 
@@ -82,19 +80,18 @@ def _latest(connection: Connection, conditions: list[ColumnElement[bool]], limit
 
 
 def draft(connection: Connection, review_id: str) -> Json:
-    return _content(connection, review_id, reviews.c.draft)
+    return _content(connection, review_id, "draft", reviews.c.draft)
 
 
 def proposal(connection: Connection, review_id: str) -> Json:
-    return _content(connection, review_id, func.coalesce(decisions.c.proposal, reviews.c.proposal))
+    return _content(connection, review_id, "proposal", func.coalesce(decisions.c.proposal, reviews.c.proposal))
 
 
-def _content(connection: Connection, review_id: str, column: ColumnElement[str]) -> Json:
+def _content(connection: Connection, review_id: str, kind: documents.Kind, column: ColumnElement[str]) -> Json:
     text = connection.scalar(select(column).select_from(_DECIDED).where(reviews.c.id == review_id))
     if text is None:
         raise _unknown(review_id)
-    content: Json = json.loads(text)
-    return content
+    return documents.upgraded(kind, json.loads(text))
 
 
 def _unknown(review_id: str) -> NotFound:

@@ -1,5 +1,6 @@
 """Brings a database to this release's schema. Alembic is slow to import, so only an older store loads it."""
 
+import threading
 from pathlib import Path
 
 from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, func, inspect, select
@@ -8,11 +9,13 @@ from eviction_planner.schemas.errors import StoreUnavailable
 from eviction_planner.store import fulltext, tables
 from eviction_planner.store.transactions import Database
 
-REVISION = "0001"
+REVISION = "0002"
 """The newest in migrations/versions. Revisions are numbered, so that a later release's can be told from an earlier."""
 
+MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "eviction_schema_version"
 _MIGRATION_LOCK = int.from_bytes(b"evict")
+_alembic_turn = threading.Lock()  # Alembic keeps the running migration in globals, whichever database it is for
 
 _versions = Table(
     VERSION_TABLE,
@@ -58,5 +61,6 @@ def _migrate(connection: Connection) -> None:
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    command.upgrade(config, "head")
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    with _alembic_turn:
+        command.upgrade(config, "head")

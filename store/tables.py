@@ -1,8 +1,11 @@
-"""The tables. Users query them, so docs/audit-log.md describes each one."""
+"""The tables. Users query them, so docs/audit-log.md describes each one.
+
+A new column needs a migration, and in a table on the hash chain also a place in coverage.py.
+"""
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
 from sqlalchemy.types import TypeEngine
 
 from eviction_planner.store.columns import AnyText, Timestamp
@@ -173,9 +176,8 @@ reviews = Table(
     _column("seen_length", BigInteger),
     _column("seen_hash", Text),
     _column("after_the_fact", Boolean),
-    Column("stale", Boolean, nullable=False, info={"unchained": True}),
-    # It is set after the decision has joined the chain. The cut's own `review_id` is the chained record.
-    Column("cut_id", BigInteger, info={"unchained": True}),
+    _column("stale", Boolean),
+    _column("cut_id", BigInteger, nullable=True),
     _content("draft"),
     _content("proposal"),
     Index("eviction_reviews_by_task", "task_id"),
@@ -214,6 +216,7 @@ chain = Table(
     _column("row_hashes", Text, nullable=True),
     _column("content_hash", Text),
     _column("hash", Text),
+    Column("version", Integer, nullable=False, server_default=text("1")),
     Index("eviction_chain_by_subject", "kind", "subject"),
 )
 

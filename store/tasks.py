@@ -3,50 +3,51 @@
 import json
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select, text
 
 from eviction_planner.schemas.audit import TaskSummary
 from eviction_planner.schemas.calls import Calibration, Call, TaskRow, Usage
-from eviction_planner.store import tables
-from eviction_planner.store.columns import between, escape, to_json, unescape, utc_text
-from eviction_planner.store.rows import insert_sql, run
+from eviction_planner.store import direct, documents, tables
+from eviction_planner.store.columns import AnyText, between, to_json
 from eviction_planner.store.tables import calls, pins, tasks
 from eviction_planner.store.transactions import Database
 
-_ROW = f"SELECT {', '.join(TaskRow._fields)} FROM {tasks.name} WHERE task_id = ?"
-_MAKE = (
+_ROW = select(*(tasks.c[name] for name in TaskRow._fields)).where(tasks.c.task_id == bindparam("task"))
+_LOCKED_ROW = _ROW.with_for_update()
+_MAKE = text(
     f"INSERT INTO {tasks.name} (task_id, version, active_at, spent_tokens, spent_usd, calibrations) "
-    "VALUES (?, ?, ?, 0, 0, '{}') ON CONFLICT DO NOTHING RETURNING 1"
-)
+    "VALUES (:task, :version, :now, 0, 0, '{}') ON CONFLICT DO NOTHING"
+).bindparams(bindparam("task", type_=AnyText))
+_UPDATE = tasks.update().where(tasks.c.task_id == bindparam("task"))
+_ADD_CALL = calls.insert()
 _DROP_ESTIMATE = (
-    f"DELETE FROM {calls.name} WHERE task_id = ? AND request_hash = ? AND NOT reported "
-    "RETURNING input_tokens + output_tokens, cost_usd"
+    calls.delete()
+    .where(calls.c.task_id == bindparam("task"), calls.c.request_hash == bindparam("hash"), ~calls.c.reported)
+    .returning(calls.c.input_tokens + calls.c.output_tokens, calls.c.cost_usd)
 )
 
 
 def read(database: Database, task_id: str) -> TaskRow | None:
-    if database.is_own_file:
-        return _task_row(database.read_directly(_ROW, escape(task_id)))
-    with database.connect() as connection:
-        return get(connection, task_id)
+    return _task_row(database.read_one(_ROW, {"task": task_id}))
 
 
 def get(connection: Connection, task_id: str) -> TaskRow | None:
-    return _task_row(run(connection, _ROW, task_id))
+    return _task_row(direct.run(connection, _ROW, {"task": task_id}))
 
 
-def _task_row(found: Sequence[Sequence[Any]]) -> TaskRow | None:
-    return TaskRow._make((*found[0][:-1], dict(_calibrations(found[0][-1])))) if found else None
+def _task_row(found: direct.Rows) -> TaskRow | None:
+    for *fields, calibrations in found:
+        return TaskRow._make((*fields, dict(_calibrations(calibrations))))
+    return None
 
 
 @lru_cache(maxsize=1024)
-def _calibrations(text: str) -> dict[str, Calibration]:
-    return {model: Calibration(**values) for model, values in json.loads(unescape(text)).items()}
+def _calibrations(stored: str) -> dict[str, Calibration]:
+    return {model: Calibration(**documents.upgraded("calibration", each)) for model, each in json.loads(stored).items()}
 
 
 def new_version() -> str:
@@ -55,9 +56,9 @@ def new_version() -> str:
 
 def lock(connection: Connection, task_id: str) -> tuple[TaskRow, bool]:
     """The task's row, and whether it had to be made. Every write takes this lock first, so none can deadlock."""
-    made, query = False, _ROW if connection.dialect.name == "sqlite" else f"{_ROW} FOR UPDATE"
-    while (row := _task_row(run(connection, query, task_id))) is None:
-        made = bool(run(connection, _MAKE, task_id, new_version(), time.time()))
+    made = False
+    while (row := _task_row(direct.run(connection, _LOCKED_ROW, {"task": task_id}))) is None:
+        made = connection.execute(_MAKE, {"task": task_id, "version": new_version(), "now": time.time()}).rowcount > 0
     return row, made
 
 
@@ -68,9 +69,7 @@ def lock_at(connection: Connection, task_id: str, version: str | None) -> TaskRo
 
 
 def update(connection: Connection, task_id: str, **values: object) -> None:
-    values["active_at"] = time.time()
-    changes = ", ".join(f"{name} = ?" for name in values)
-    run(connection, f"UPDATE {tasks.name} SET {changes} WHERE task_id = ?", *values.values(), task_id)
+    direct.run(connection, _UPDATE, values | {"task": task_id, "active_at": time.time()})
 
 
 def add_pins(connection: Connection, task_id: str, hashes: Iterable[str]) -> None:
@@ -87,17 +86,19 @@ def pinned(connection: Connection, task_id: str) -> frozenset[str]:
 def calibrated(row: TaskRow, model: str, calibration: Calibration | None) -> str:
     """The row's calibrations as they are stored, with this one among them."""
     known = row.calibrations | ({model: calibration} if calibration else {})
-    return to_json({name: each.model_dump() for name, each in known.items()})
+    return to_json({name: documents.stamped(each) for name, each in known.items()})
 
 
 def add_call(connection: Connection, call: Call, calibration: Calibration | None) -> None:
     row, _ = lock(connection, call.task_id)
     tokens, usd = call.usage.input_tokens + call.usage.output_tokens, call.cost_usd or 0.0
-    for old_tokens, old_usd in run(connection, _DROP_ESTIMATE, call.task_id, call.request_hash):
+    for old_tokens, old_usd in direct.run(
+        connection, _DROP_ESTIMATE, {"task": call.task_id, "hash": call.request_hash}
+    ):
         tokens, usd = tokens - old_tokens, usd - (old_usd or 0.0)
-    values = vars(call) | vars(call.usage) | {"timestamp": utc_text(call.timestamp)}
+    values = vars(call) | vars(call.usage)
     del values["usage"]
-    run(connection, insert_sql(calls, values), *values.values())
+    direct.run(connection, _ADD_CALL, values)
     update(
         connection,
         call.task_id,
@@ -113,10 +114,8 @@ def latest_calls(
     query = select(calls).where(*between(calls.c.timestamp, since, until)).order_by(calls.c.id.desc()).limit(limit)
     found = []
     for row in connection.execute(query if task_id is None else query.filter_by(task_id=task_id)).mappings():
-        values = dict(row)
-        del values["id"]
-        usage = Usage(**{name: values.pop(name) for name in Usage.model_fields})
-        found.append(Call(**values, usage=usage))
+        usage = Usage(**{name: row[name] for name in Usage.model_fields})
+        found.append(Call(**{name: row[name] for name in Call.model_fields if name != "usage"}, usage=usage))
     return found[::-1]
 
 

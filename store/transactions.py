@@ -11,8 +11,10 @@ from pydantic import ValidationError
 from sqlalchemy import Connection, Engine, PoolProxiedConnection, StaticPool
 from sqlalchemy.exc import SQLAlchemyError, StatementError
 
+from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import StoreUnavailable
-from eviction_planner.store import engines
+from eviction_planner.store import direct, engines
+from eviction_planner.store.direct import driver_of
 from eviction_planner.store.forks import fork_gate
 
 _LEGACY_CONTROL = -1  # sqlite3.LEGACY_TRANSACTION_CONTROL, which Python 3.11 lacks
@@ -104,12 +106,15 @@ class Database:
             if queued:
                 self._writer_turn.release()
 
-    def read_directly(self, sql: str, parameter: str) -> list[Any]:
-        """For `is_own_file` only. A pool and a compiled statement cost several times what SQLite's look-up does."""
+    def read_one(self, statement: direct.Statement, values: Json) -> direct.Rows:
+        """Outside a transaction. On a file of our own, a connection is kept for this, to spare the pool."""
+        if not self.is_own_file:
+            with self.connect() as connection:
+                return direct.run(connection, statement, values)
         try:
             with self._gate, self._reader_turn:
                 self._reader = self._reader or self._engine.raw_connection()
-                return cast(sqlite3.Connection, self._reader.dbapi_connection).execute(sql, (parameter,)).fetchall()
+                return direct.run_on_driver(cast(sqlite3.Connection, self._reader.dbapi_connection), statement, values)
         except (SQLAlchemyError, sqlite3.Error) as error:
             raise self._unavailable(error) from None
 
@@ -118,10 +123,6 @@ class Database:
         cause = error.orig if isinstance(error, StatementError) else error
         reason = str(cause).strip().partition("\n")[0].rstrip(".")
         return StoreUnavailable(f"The store at {self.place} is unavailable: {reason}.")
-
-
-def driver_of(connection: Connection) -> sqlite3.Connection:
-    return cast(sqlite3.Connection, connection.connection.dbapi_connection)
 
 
 @contextmanager

@@ -1,17 +1,16 @@
 """Checks every chained row against the hash chain. It trusts no value that it reads, nor the value's type."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
 from typing import Any
 
-from sqlalchemy import Boolean, Column, Connection, Integer, Table, bindparam, select, type_coerce
+from sqlalchemy import Boolean, Column, Connection, Integer, select, type_coerce
 from sqlalchemy.types import NullType
 
 from eviction_planner.schemas.audit import Verification
-from eviction_planner.store import chain, rows, tables
+from eviction_planner.store import chain, coverage, tables
 from eviction_planner.store.columns import AnyRow, AnySelect, Timestamp, unescape, utc_text
 
 
@@ -22,11 +21,14 @@ def verify(connection: Connection, earlier_head: str | None) -> Verification:
     number, head, passed_earlier = 0, chain.FIRST_HASH, earlier_head in (None, chain.FIRST_HASH)
     for entry in _entries(connection):
         name = f"{tables.chain.name} entry {entry.entry}"
-        sound = entry.hash == chain.entry_hash(head, entry.entry, entry.kind, entry.subject, entry.content_hash)
+        linked = chain.entry_hash(head, entry.entry, entry.kind, entry.subject, entry.content_hash, entry.version)
+        sound, known = entry.hash == linked, entry.version in coverage.VERSIONS
         if entry.entry != number + 1:
             problems.append(f"{tables.chain.name} entry {number + 1} was deleted.")
         elif not sound:
             problems.append(f"{name} was edited, moved or inserted.")
+        elif not known:
+            problems.append(f"{name} has version {entry.version}, which this release cannot check.")
         if entry.salt is not None and entry.kind in subjects:
             subjects[entry.kind].add(entry.subject)
         if entry.salt is None and entry.row_hashes is None:
@@ -34,7 +36,7 @@ def verify(connection: Connection, earlier_head: str | None) -> Verification:
                 problems.append(f"{name} was erased, and no purge accounts for it.")
         elif entry.content_hash != chain.content_hash(entry.salt, entry.row_hashes):
             problems.append(f"{name} has edited row hashes.")
-        elif sound and entry.kind in subjects:
+        elif sound and known and entry.kind in subjects:
             problems.extend(_changed_rows(connection, entry))
         number, head = entry.entry, str(entry.hash)
         passed_earlier = passed_earlier or head == earlier_head
@@ -50,7 +52,7 @@ def verify(connection: Connection, earlier_head: str | None) -> Verification:
 def _entries(connection: Connection) -> Iterator[AnyRow]:
     """In pages, so that memory does not grow with the log."""
     entry = tables.chain.c.entry
-    page = _as_stored(tables.chain).order_by(entry).limit(100)
+    page = _as_stored(tables.chain.columns).order_by(entry).limit(100)
     rows = connection.execute(page).all()
     while rows:
         yield from rows
@@ -65,22 +67,30 @@ def _purged_entries(connection: Connection) -> set[int]:
     return purged
 
 
-def _as_stored(table: Table) -> AnySelect:
+def _as_stored(columns: Iterable[Column[Any]]) -> AnySelect:
     """Without conversions, which would fail on an edited value before it could be named."""
-    return select(*(type_coerce(column, NullType()).label(column.name) for column in rows.chained_columns(table)))
+    return select(*(type_coerce(column, NullType()).label(column.name) for column in columns))
 
 
-@cache
-def _covered_query(owner: Column[Any]) -> AnySelect:
-    return _as_stored(owner.table).where(owner == bindparam("subject"))
+def _hashes_now(connection: Connection, owner: Column[Any], entry: AnyRow) -> dict[str, str]:
+    """Columns that were added after the entry's version were NULL in its rows, so any value there is an edit."""
+    table = owner.table
+    covered = coverage.VERSIONS[entry.version].get(table.name, ())
+    accounted_for = {*covered, *coverage.WORKING_STATE.get(table.name, ())}
+    columns = [table.c[name] for name in covered] + [each for each in table.c if each.name not in accounted_for]
+    key = [column.name for column in columns].index(chain.row_key(table))
+    subject = int(entry.subject) if isinstance(owner.type, Integer) else unescape(entry.subject)
+    found = {}
+    for values in _rows(connection, _as_stored(columns).where(owner == subject), columns):
+        is_extended = any(value is not None for value in values[len(covered) :])
+        found[str(values[key])] = chain.row_hash(entry.salt, values if is_extended else values[: len(covered)])
+    return found
 
 
-def _covered_rows(connection: Connection, owner: Column[Any], subject: str) -> Iterator[rows.StoredRow]:
+def _rows(connection: Connection, query: AnySelect, columns: list[Column[Any]]) -> Iterator[list[Any]]:
     """With the two kinds of value that a driver does not give back as it got them."""
-    key = int(subject) if isinstance(owner.type, Integer) else unescape(subject)
-    types = [type(column.type) for column in rows.chained_columns(owner.table)]
-    converted = [index for index, kind in enumerate(types) if kind in (Boolean, Timestamp)]
-    for row in connection.execute(_covered_query(owner), {"subject": key}):
+    converted = [index for index, column in enumerate(columns) if isinstance(column.type, Boolean | Timestamp)]
+    for row in connection.execute(query):
         values = list(row)
         for index in converted:
             value = values[index]
@@ -93,13 +103,12 @@ def _covered_rows(connection: Connection, owner: Column[Any], subject: str) -> I
 def _changed_rows(connection: Connection, entry: AnyRow) -> Iterator[str]:
     logged: dict[str, dict[str, str]] = json.loads(entry.row_hashes)
     for owner in chain.COVERED[entry.kind]:
-        table, key = owner.table, owner.table.primary_key.columns.values()[-1]
-        then = logged.get(table.name, {})
-        now = rows.hashes(table, _covered_rows(connection, owner, entry.subject), entry.salt)
+        table = owner.table
+        then, now = logged.get(table.name, {}), _hashes_now(connection, owner, entry)
         for value in then | now:
             if then.get(value) != now.get(value):
                 change = "inserted" if value not in then else "edited" if value in now else "deleted"
-                where = {owner.name: entry.subject, key.name: value}
+                where = {owner.name: entry.subject, chain.row_key(table): value}
                 yield f"{table.name} row {', '.join(f'{k}={v}' for k, v in where.items())} was {change}."
 
 

@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import Boolean, Double, Integer
 
 from eviction_planner.schemas.errors import StoreUnavailable
-from eviction_planner.store import chain, rows, tables
+from eviction_planner.store import chain, coverage, tables
 from eviction_planner.store.columns import Timestamp
 from eviction_planner.store.database import Store
 from support.records import add, attempt, call, decision, open_review, passage, record
@@ -57,7 +57,7 @@ def test_an_edit_to_any_chained_column_is_found(sqlite_url):
     missed = []
     for table in [owner.table for owners in chain.COVERED.values() for owner in owners]:
         run_sql(sqlite_url, f"CREATE TABLE original AS SELECT * FROM {table.name}")
-        for column in rows.chained_columns(table):
+        for column in [each for each in table.c if each.name not in coverage.WORKING_STATE.get(table.name, ())]:
             run_sql(sqlite_url, f'UPDATE {table.name} SET "{column.name}" = {other_value(column)}')
             if not any(problem.startswith(table.name) for problem in store.verify().problems):
                 missed.append(str(column))
