@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from eviction_planner.schemas.base import Frozen
-from eviction_planner.schemas.cuts import Event, Link
+from eviction_planner.schemas.base import FormatName, Frozen, Json
+from eviction_planner.schemas.cuts import CutFingerprint, Event
 from eviction_planner.schemas.reviews import Review
 
 
@@ -13,11 +13,21 @@ class TaskState(NamedTuple):
 
     version: str | None
     """None for a task that the store has not seen."""
-    links: dict[int, Link]
+    fingerprints: dict[int, CutFingerprint]
     """By cut id, oldest first."""
     pins: frozenset[str]
     reviews: tuple[Review, ...]
     """Those whose cut has not applied, oldest first."""
+
+
+class OriginalRequest(NamedTuple):
+    """The parts of a request. Its format knows which field each belongs in."""
+
+    format: FormatName
+    model: str
+    system: str | list[Json] | None
+    tools: list[Json]
+    messages: list[Json]
 
 
 class TaskSummary(Frozen):

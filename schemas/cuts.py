@@ -87,7 +87,7 @@ class Prefix(Frozen):
     hash: str
 
 
-class Link(Frozen):
+class CutFingerprint(Frozen):
     """How a cut is recognised in a later history. It holds no content."""
 
     parent_id: int | None
@@ -127,9 +127,9 @@ class CutRecord(Frozen):
     """Everything that one transaction writes for a cut."""
 
     cut: Cut
-    link: Link | None = None
+    fingerprint: CutFingerprint | None = None
     layout: Layout | None = None
-    """Like `link`, None for a plan. A continuation has both so that it can be recalled from, but never applies."""
+    """Like `fingerprint`, None for a plan. A continuation has both, for recall, but never applies."""
     messages: dict[int, Json] = {}
     """Original messages by position. They outrank those that earlier cuts of the branch archived."""
     passages: tuple[Passage, ...] = ()

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 from sqlalchemy import Column, Connection, Table, exists, select
 
+from eviction_planner.schemas.audit import OriginalRequest
 from eviction_planner.schemas.base import Json
-from eviction_planner.schemas.cuts import Action, Cut, CutRecord, Event, Kind, Layout, Link, Trigger
+from eviction_planner.schemas.cuts import Action, Cut, CutFingerprint, CutRecord, Event, Kind, Layout, Trigger
 from eviction_planner.schemas.errors import NotFound
 from eviction_planner.schemas.plan import Strategy
 from eviction_planner.schemas.reviews import Review
@@ -52,7 +53,7 @@ def add(connection: Connection, record: CutRecord, version: str | None, flag: Re
         return None
     cut_id = _write(connection, record, flag)
     changes: Json = {"spent_usd": task.spent_usd + cut.scorer_cost_usd}
-    if record.link:
+    if record.fingerprint:
         changes["head_cut_id"] = cut_id
     if cut.kind == "cut" or reviewed:
         changes["version"] = tasks.new_version()
@@ -84,14 +85,14 @@ def _write(connection: Connection, record: CutRecord, flag: Review | None) -> in
 
 
 def _cut_row(record: CutRecord) -> Json:
-    cut, link = record.cut, record.link
+    cut, fingerprint = record.cut, record.fingerprint
     row = cut.model_dump(exclude={"id", "events"})
     return row | {
         **{name: to_json([documents.stamped(each) for each in row[name]]) for name in _ATTEMPTS},
         "scorer_cost_usd": float(cut.scorer_cost_usd),
         "latency_seconds": cut.latency_seconds + 0.0,
-        "parent_id": link.parent_id if link else None,
-        "link": to_json(documents.stamped(link)) if link else None,
+        "parent_id": fingerprint.parent_id if fingerprint else None,
+        "link": to_json(documents.stamped(fingerprint)) if fingerprint else None,
     }
 
 
@@ -171,8 +172,8 @@ def _cut(row: AnyRow, held: list[Event]) -> Cut:
     return Cut.model_validate(values | {"events": held})
 
 
-def _link(text: str) -> Link:
-    return Link.model_validate(documents.upgraded("link", json.loads(text)))
+def _link(text: str) -> CutFingerprint:
+    return CutFingerprint.model_validate(documents.upgraded("link", json.loads(text)))
 
 
 def _row_of(connection: Connection, cut_id: int, *columns: Column[Any]) -> AnyRow:
@@ -183,15 +184,15 @@ def _row_of(connection: Connection, cut_id: int, *columns: Column[Any]) -> AnyRo
     return row
 
 
-def links(connection: Connection, task_id: str) -> dict[int, Link]:
+def fingerprints(connection: Connection, task_id: str) -> dict[int, CutFingerprint]:
     query = select(cuts.c.id, cuts.c.link).where(cuts.c.task_id == task_id, cuts.c.kind == "cut")
     return {row.id: _link(row.link) for row in connection.execute(query.order_by(cuts.c.id))}
 
 
 def messages(connection: Connection, cut_id: int, positions: Collection[int] | None) -> dict[int, Json]:
-    link = _link(_applied_part(connection, cut_id, cuts.c.link))
+    fingerprint = _link(_applied_part(connection, cut_id, cuts.c.link))
     cut_ids = archive.branch(connection, _row_of(connection, cut_id, cuts.c.task_id).task_id, cut_id)
-    return archive.messages(connection, cut_ids, link.seen.length, positions)
+    return archive.messages(connection, cut_ids, fingerprint.seen.length, positions)
 
 
 def layout(connection: Connection, cut_id: int) -> Layout:
@@ -206,10 +207,7 @@ def _applied_part(connection: Connection, cut_id: int, column: Column[str]) -> s
     return part
 
 
-def request(connection: Connection, cut_id: int) -> Json:
+def request(connection: Connection, cut_id: int) -> OriginalRequest:
     model, format_name = _row_of(connection, cut_id, cuts.c.model, cuts.c.format)
     tools, system = map(json.loads, _row_of(connection, cut_id, layouts.c.tools, layouts.c.system))
-    history = list(messages(connection, cut_id, None).values())
-    system_field, history_field = ("instructions", "input") if format_name == "responses" else ("system", "messages")
-    fields = {"model": model, system_field: system, "tools": tools, history_field: history}
-    return {name: value for name, value in fields.items() if value}
+    return OriginalRequest(format_name, model, system, tools, list(messages(connection, cut_id, None).values()))

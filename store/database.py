@@ -6,7 +6,7 @@ from typing import Self, Unpack
 
 from sqlalchemy import Engine
 
-from eviction_planner.schemas.audit import Purge, TaskState, TaskSummary, Verification
+from eviction_planner.schemas.audit import OriginalRequest, Purge, TaskState, TaskSummary, Verification
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Calibration, Call, TaskRow
 from eviction_planner.schemas.cuts import Cut, CutRecord, Layout
@@ -48,7 +48,9 @@ class Store:
             if task is None:
                 return TaskState(None, {}, frozenset(), ())
             waiting = tuple(reviews.unapplied(connection, task_id))
-            return TaskState(task.version, cuts.links(connection, task_id), tasks.pinned(connection, task_id), waiting)
+            return TaskState(
+                task.version, cuts.fingerprints(connection, task_id), tasks.pinned(connection, task_id), waiting
+            )
 
     def tasks(self, *, task_id: str | None = None, limit: int | None = None, offset: int = 0) -> list[TaskSummary]:
         """The most lately active first."""
@@ -145,7 +147,7 @@ class Store:
         with self._database.read() as connection:
             return cuts.messages(connection, cut_id, positions)
 
-    def request(self, cut_id: int) -> Json:
+    def request(self, cut_id: int) -> OriginalRequest:
         """The request that would have been sent at that cut, had nothing ever been evicted."""
         with self._database.read() as connection:
             return cuts.request(connection, cut_id)

@@ -14,7 +14,28 @@ from eviction_planner.schemas.errors import StoreUnavailable
 
 Kind = Literal["layout", "link", "attempt", "calibration", "draft", "proposal"]
 
-UPGRADES: list[Callable[[Kind, Json], Json]] = []
+
+def _name_the_loops_parts(kind: Kind, document: Json) -> Json:
+    """Version 2 renames parts of drafts and proposals, and has a scorer's guidance beside its strategy."""
+    if kind == "proposal":
+        _rename(document["record"], link="fingerprint")
+    elif kind == "draft":
+        draft = document["draft"]
+        _rename(draft, findings="results", situation="cut_input", lineage="delta")
+        if "cut_input" in draft:
+            _rename(draft["cut_input"]["conditions"], marks="limits")
+        scoring = draft["results"]["scoring"]
+        failed = scoring["fallback_reason"] is not None
+        guidance = {"model": {"line_leverage": 16.0}, "local": {"lines_first_tokens": 8_000}}
+        scoring["guidance"] = guidance.get(scoring["strategy"], {"by_age": failed, "wants_review": failed})
+    return document
+
+
+def _rename(holder: Json, **new_names: str) -> None:
+    holder.update({new: holder.pop(old) for old, new in new_names.items() if old in holder})
+
+
+UPGRADES: list[Callable[[Kind, Json], Json]] = [_name_the_loops_parts]
 """The first step turns version 1 into version 2, and so on. Append only.
 
 All kinds share one version, since they hold copies of each other: a proposal has a layout, a link and attempts in it.

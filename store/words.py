@@ -68,7 +68,7 @@ def joined(pieces: Iterable[Passage]) -> list[Passage]:
     runs: list[list[Passage]] = []
     for piece in pieces:
         last = runs[-1][-1] if runs else None
-        if last and (last.position, last.block, last.start + len(last.text)) == piece[:3]:
+        if last and last.block_id == piece.block_id and last.end == piece.start:
             runs[-1].append(piece)
         else:
             runs.append([piece])

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from eviction_planner.schemas.cuts import Cut, CutRecord, Event, Layout, Link, Prefix
+from eviction_planner.schemas.cuts import Cut, CutFingerprint, CutRecord, Event, Layout, Prefix
 from eviction_planner.schemas.digest import Digest, Passage, item_id_at
 from eviction_planner.store.database import Store
 from eviction_planner.store.words import pieces_of, words_of
@@ -64,7 +64,7 @@ def _record(text: str, task_id: str, parent_id: int | None, first_position: int)
             tokens_after=80_000,
             events=tuple(map(_event, passages)),
         ),
-        link=Link(parent_id=parent_id, seen=seen, anchor=seen, replaces=seen, sent=seen),
+        fingerprint=CutFingerprint(parent_id=parent_id, seen=seen, anchor=seen, replaces=seen, sent=seen),
         layout=Layout(digest=Digest(excerpts=tuple(excerpts))),
         messages={each.position: {"role": "tool", "tool_call_id": "call", "content": each.text} for each in passages},
         passages=tuple(passages),
@@ -84,7 +84,8 @@ def measure(store: Store, cuts: int) -> dict[str, list[tuple[float, float]]]:
     chance, writes = random.Random(0), []
     for number in range(cuts):
         task_id, start = f"task-{number // CUTS_A_TASK}", chance.randrange(len(corpus) - size)
-        version, head = (store.task(task_id) or (None, None))[:2]
+        row = store.task(task_id)
+        version, head = (row.version, row.head_cut_id) if row else (None, None)
         record = _record(corpus[start : start + size], task_id, head, number * ITEMS)
         writes.append(_milliseconds(partial(store.add_cut, record, version=version)))
     head = store.cuts(limit=1)[0].id

@@ -75,5 +75,8 @@ def why(
 
 def export(task: Task, store: options.Store = None, config: options.Config = None) -> None:
     """Print a task's original history, through its last cut, as a request that `evict eval` reads."""
+    from eviction_planner.core.formats.registry import FORMATS
+
     with options.open_store(config, store) as opened:
-        print_json(opened.request(_head_cut_id(opened, task)))
+        parts = opened.request(_head_cut_id(opened, task))
+        print_json(FORMATS[parts.format].request(parts))

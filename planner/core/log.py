@@ -27,11 +27,11 @@ class AuditLog:
         """Also None if it went to a review instead."""
         delta = ArchiveDelta.of(task)
         proposal = proposal_of(result, delta)
-        link = proposal.record.link
-        assert link, "only a plan has none"
-        if not self._approval.is_needed(task, delta, link.anchor):
+        fingerprint = proposal.record.fingerprint
+        assert fingerprint, "only a plan has none"
+        if not self._approval.is_needed(task, delta, fingerprint.anchor):
             return self._write(proposal.record, result.results, task.state.version)
-        seen = task.branch.original.through_results(link.anchor)
+        seen = task.branch.original.through_results(fingerprint.anchor)
         draft = CutDraft(results=result.results, cut_input=result.cut_input.stored(), delta=delta)
         self._approval.open(draft, proposal, delta.parent_id, seen, task.state.version)
         return None
@@ -70,9 +70,11 @@ class AuditLog:
                 return self._store.cut(review.cut_id), self._store.review_proposal(review.id)["payload"]
 
     def _write(self, record: CutRecord, results: ScorerResults, version: str | None) -> Cut | None:
-        cut, link, flag = record.cut, record.link, None
+        cut, fingerprint, flag = record.cut, record.fingerprint, None
         if results.scoring.guidance.wants_review:
-            parent_id, seen = (link.parent_id, link.seen) if link else (None, Prefix(length=0, hash=""))
+            parent_id, seen = (
+                (fingerprint.parent_id, fingerprint.seen) if fingerprint else (None, Prefix(length=0, hash=""))
+            )
             flag = new_review(cut.task_id, cut.kind, parent_id, seen, after_the_fact=True)
             record = record.model_copy(update={"cut": cut.model_copy(update={"review_id": flag.id})})
         logged = self._store.add_cut(record, version=version, flag=flag)

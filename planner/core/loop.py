@@ -106,8 +106,8 @@ class Loop:
     def _attempt(self, task: Task, limits: TokenLimits, triggers: list[Trigger]) -> Cut | _Uncut:
         """A review of this history comes before a new cut, and a request that fits comes before a broken store."""
         refusal = watch.refusal(task.load, limits, task.facts)
-        link = task.branch.link
-        had_its_cut = link and link.seen.length == len(task.branch.original) and not refusal
+        fingerprint = task.branch.fingerprint
+        had_its_cut = fingerprint and fingerprint.seen.length == len(task.branch.original) and not refusal
         try:
             review = self._approval.of_cut(task)
             if self._approval.mark_stale_reviews(task.state.reviews, "cut", review, task.state.version):

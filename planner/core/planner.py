@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
@@ -43,6 +42,7 @@ from eviction_planner.schemas.plan import InventoryItem
 from eviction_planner.schemas.reviews import Review
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
+from eviction_planner.store.forks import after_fork
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -85,7 +85,8 @@ class Planner:
         self._billing = Billing(self.store, self.settings)
         self._loop = Loop(self.store, self.settings, self._scorer, approval, self._log)
         self._tasks = Tasks(self.store, self.settings.memory_megabytes * 2**20)
-        self._threads: dict[int, ThreadPoolExecutor] = {}
+        self._renew_threads()
+        after_fork(self._renew_threads)
 
     def fit(
         self,
@@ -129,10 +130,8 @@ class Planner:
 
     async def offload(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Await any blocking call of the planner's, as in `await planner.offload(fit.record_usage, usage)`."""
-        process = os.getpid()  # threads do not survive a fork
-        threads = self._threads.get(process) or self._threads.setdefault(process, ThreadPoolExecutor(_THREADS, "evict"))
         work = partial(contextvars.copy_context().run, partial(function, *args, **kwargs))
-        return await asyncio.get_running_loop().run_in_executor(threads, work)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     def plan(
         self, items: Iterable[InventoryItem | Mapping[str, Any]], *, task_id: str, goal: str, keep_tokens: int
@@ -209,8 +208,9 @@ class Planner:
         return self._billing.overflowed(receipt, error)
 
     def close(self) -> None:
-        if threads := self._threads.pop(os.getpid(), None):
-            threads.shutdown(wait=False)
+        threads = self._threads
+        self._renew_threads()  # like the store, a closed planner opens again if it is used
+        threads.shutdown(wait=False)
         self.store.close()
 
     def __enter__(self) -> Self:
@@ -218,6 +218,10 @@ class Planner:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _renew_threads(self) -> None:
+        """A pool starts no thread until it has work."""
+        self._threads = ThreadPoolExecutor(_THREADS, "evict")
 
     def _model(self, request: Json) -> str:
         model = request.get("model") or self.settings.model

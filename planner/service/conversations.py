@@ -59,7 +59,7 @@ class Conversations:
 
     def _has_decisions(self, task_id: str) -> bool:
         state = self._store.state(task_id)
-        return bool(state.links or state.reviews)
+        return bool(state.fingerprints or state.reviews)
 
     def _outline(self, format: Format, messages: list[Json]) -> _Outline:
         if len(self._blocks) > _MAX_BLOCKS:

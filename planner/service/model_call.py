@@ -53,7 +53,7 @@ class ModelCall:
         """None where the request holds no history of its own to fit."""
         body = parse_request(self._raw)
         field = self._format.messages_field
-        if field == "input" and (not body.get(field) or is_chained(body)):
+        if self._format.messages_are_optional and (not body.get(field) or is_chained(body)):
             return None
         messages, _ = split_request({field: body.get(field)})
         self._task_id = self._task_id or self._recognise(messages)

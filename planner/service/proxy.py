@@ -18,7 +18,7 @@ from eviction_planner.service.access import access_of
 from eviction_planner.service.conversations import Conversations
 from eviction_planner.service.metrics import Metrics
 from eviction_planner.service.model_call import Fitted, ModelCall, format_at
-from eviction_planner.service.reading import Reading, with_readable_encodings
+from eviction_planner.service.reading import ReplyReader, with_readable_encodings
 from eviction_planner.service.relay import Relay
 from eviction_planner.service.upstream import TASK_HEADER, RawHeaders, Upstream, forwarded_headers
 
@@ -87,7 +87,7 @@ class Proxy:
     async def _exchange(self, fitted: Fitted, ask: Ask) -> AsyncIterator[tuple[Relay, bool]]:
         """The start of the reply, and whether it is an overflow. What the rest tells is recorded however it ends."""
         response = await ask(fitted.body)
-        reading = Reading(response.status_code, response.headers)
+        reading = ReplyReader(response.status_code, response.headers)
         refused = False
         try:
             async with aclosing(Relay(response, reading)) as relay:
@@ -99,7 +99,7 @@ class Proxy:
                 with anyio.CancelScope(shield=True):
                     await self._learn(fitted.receipt, reading)
 
-    async def _learn(self, receipt: Receipt, reading: Reading) -> bool:
+    async def _learn(self, receipt: Receipt, reading: ReplyReader) -> bool:
         """Records the usage or the overflow, and says whether it was an overflow."""
         reading.finish()
         planner = self._planner

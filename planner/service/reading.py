@@ -20,7 +20,7 @@ _PREAMBLE = ("response.created", "response.queued", "response.in_progress", "pin
 _OF_INTEREST = re.compile(rb'"usage"\s*:\s*\{|"error"|"response\.failed"')
 
 
-class Reading:
+class ReplyReader:
     """Never raises: a reply that makes no sense to us is still the caller's."""
 
     def __init__(self, status: int, headers: Mapping[str, str]) -> None:

@@ -8,7 +8,7 @@ import anyio
 import httpx
 from starlette.types import Send
 
-from eviction_planner.service.reading import Reading
+from eviction_planner.service.reading import ReplyReader
 from eviction_planner.service.upstream import RawHeaders, end_to_end
 
 HOLD_SECONDS = 0.5
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 class Relay:
     """Closing it hangs up on the upstream."""
 
-    def __init__(self, response: httpx.Response, reading: Reading | None = None) -> None:
+    def __init__(self, response: httpx.Response, reading: ReplyReader | None = None) -> None:
         self._response = response
         self._reading = reading
         self._chunks = self._read()

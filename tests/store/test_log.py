@@ -22,7 +22,7 @@ def test_a_cut_comes_back_with_its_attempts_and_becomes_the_head(store):
     assert [each.error for each in store.cut(cut.id).attempts] == ["not JSON", None]
     assert store.task("run").head_cut_id == cut.id
     assert store.task("run").spent_usd == pytest.approx(0.02)
-    assert list(store.state("run").links) == [cut.id]
+    assert list(store.state("run").fingerprints) == [cut.id]
 
 
 def test_events_are_plain_columns_for_users_own_sql(store, store_url):

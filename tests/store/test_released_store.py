@@ -13,6 +13,7 @@ import pytest
 from sqlalchemy import make_url
 
 from eviction_planner import Planner, ReviewPending, StoreUnavailable
+from eviction_planner.core.formats.registry import FORMATS
 from support.sql import run_sql
 
 FOLDER = Path(__file__).with_name("released")
@@ -110,7 +111,8 @@ def test_it_restores_recalls_exports_and_purges(planner):
     for task_id in RUNNING:
         assert planner.restore(task_id) == history(task_id)
         assert FIRST_SEAL in planner.recall(task_id, FIRST_SEAL)
-        exported = planner.store.request(planner.store.cuts(task_id=task_id)[-1].id)
+        parts = planner.store.request(planner.store.cuts(task_id=task_id)[-1].id)
+        exported = FORMATS[parts.format].request(parts)
         field = "input" if task_id == "responses" else "messages"
         fields = {name: value for name, value in GIVEN["fields"][task_id].items() if name != "max_tokens"}
         assert exported == {"model": "gpt-4o", field: history(task_id), **fields}

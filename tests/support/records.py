@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from eviction_planner.schemas.calls import Call, Usage
-from eviction_planner.schemas.cuts import Cut, CutRecord, Event, Layout, Link, Prefix, Slot
+from eviction_planner.schemas.cuts import Cut, CutFingerprint, CutRecord, Event, Layout, Prefix, Slot
 from eviction_planner.schemas.digest import Digest, Passage
 from eviction_planner.schemas.plan import Attempt
 from eviction_planner.schemas.reviews import Decision, Review
@@ -67,7 +67,7 @@ def record(texts, *, task_id="run", parent_id=None, action="evicted", excerpts=(
     seen = Prefix(length=max(texts, default=0) + 1, hash="seen")
     return CutRecord(
         cut=Cut(**cut),
-        link=Link(parent_id=parent_id, seen=seen, anchor=seen, replaces=seen, sent=seen),
+        fingerprint=CutFingerprint(parent_id=parent_id, seen=seen, anchor=seen, replaces=seen, sent=seen),
         layout=Layout(slots=[Slot(position=0, turn=0)], digest=Digest(excerpts=excerpts)),
         messages={position: {"role": "user", "content": text} for position, text in texts.items()},
         passages=[passage(position, text) for position, text in texts.items()],

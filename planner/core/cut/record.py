@@ -12,7 +12,7 @@ from eviction_planner.core.review.proposal import Draft, Proposal
 from eviction_planner.core.task.tasks import Task
 from eviction_planner.core.watch import refusal
 from eviction_planner.schemas.base import Frozen, Json
-from eviction_planner.schemas.cuts import Cut, CutRecord, Layout, Link, Prefix, Slot
+from eviction_planner.schemas.cuts import Cut, CutFingerprint, CutRecord, Layout, Prefix, Slot
 from eviction_planner.schemas.settings import Settings
 
 
@@ -30,8 +30,12 @@ class ArchiveDelta(Frozen):
     @classmethod
     def of(cls, task: Task) -> "ArchiveDelta":
         branch, original = task.branch, task.branch.original
-        settled = branch.link.replaces.length if branch.link else 0
-        archived = branch.link.seen.length if branch.link and original.opens_with(branch.link.seen) else settled
+        settled = branch.fingerprint.replaces.length if branch.fingerprint else 0
+        archived = (
+            branch.fingerprint.seen.length
+            if branch.fingerprint and original.opens_with(branch.fingerprint.seen)
+            else settled
+        )
         # The opening system messages may have changed since, as no hash covers them.
         opening = next((each.position for each in branch.messages if each.message.role != "system"), 0)
         return cls.model_construct(
@@ -51,7 +55,9 @@ class ArchiveDelta(Frozen):
         removed = (item for item, event in zip(cut_input.items, cut.events, strict=True) if event.action != "kept")
         return CutRecord.model_construct(
             cut=cut,
-            link=Link(parent_id=self.parent_id, seen=self.seen, anchor=anchor, replaces=replaces, sent=sent),
+            fingerprint=CutFingerprint(
+                parent_id=self.parent_id, seen=self.seen, anchor=anchor, replaces=replaces, sent=sent
+            ),
             layout=layout,
             messages=self.messages,
             passages=tuple(passage for item in removed for passage in item.passages),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from eviction_planner.core.formats.message import Media, Message, Path, Role, Text
+from eviction_planner.schemas.audit import OriginalRequest
 from eviction_planner.schemas.base import FormatName, Json
 
 T = TypeVar("T")
@@ -28,6 +29,8 @@ class Format(ABC):
     cache_styles: tuple[str, ...] = ("anthropic", "openai")
     """The styles of cache marker that it has a place for."""
 
+    messages_are_optional = False
+    """Whether the provider may hold all of the history."""
     results_share_a_message = False
     """Whether all the results of a turn must come in the very next message."""
     results_may_wait = False
@@ -73,7 +76,8 @@ class Format(ABC):
     def user_message(self, text: str) -> Json:
         return {"role": "user", "content": text}
 
-    def request(self, model: str, system: object, tools: list[Json], messages: list[Json]) -> Json:
+    def request(self, parts: OriginalRequest) -> Json:
+        _, model, system, tools, messages = parts
         fields = {"model": model, self.system_field: system, "tools": tools, self.messages_field: messages}
         return {name: value for name, value in fields.items() if value}
 

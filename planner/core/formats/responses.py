@@ -16,6 +16,7 @@ class Responses(Format):
     system_field = "instructions"
     text_type = "input_text"
     cache_styles = ("openai",)
+    messages_are_optional = True
     results_may_wait = True
 
     def owns_message(self, message: Json) -> bool:

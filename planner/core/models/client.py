@@ -18,6 +18,7 @@ from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Usage
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.schemas.strict import strict_schema
+from eviction_planner.store.forks import after_fork
 
 _IMPORT_ENVIRONMENT = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -114,8 +115,7 @@ def _renew_clients_after_forks(litellm: Any) -> None:
     The cache is replaced and not flushed, since another thread may have held its lock at the fork.
     """
     clients = litellm.in_memory_llm_clients_cache
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: setattr(litellm, "in_memory_llm_clients_cache", type(clients)()))
+    after_fork(lambda: setattr(litellm, "in_memory_llm_clients_cache", type(clients)()))
 
 
 class _SharedGlobals:

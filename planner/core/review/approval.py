@@ -45,7 +45,7 @@ class Approval:
             if review.status != "approved":
                 return review
             # A reviewer's edits can reach the passing note, and then hold for that note alone.
-            if original.opens_with(Prefix(**self._store.review_proposal(review.id)["record"]["link"]["anchor"])):
+            if original.opens_with(Prefix(**self._store.review_proposal(review.id)["record"]["fingerprint"]["anchor"])):
                 return review
         return None
 

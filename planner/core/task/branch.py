@@ -15,7 +15,7 @@ from eviction_planner.core.formats.plain import canonical, hash_of, plain_copy
 from eviction_planner.core.models.tokens import TokenCounter
 from eviction_planner.core.task.history import History
 from eviction_planner.schemas.base import Json
-from eviction_planner.schemas.cuts import Layout, Link, Prefix
+from eviction_planner.schemas.cuts import CutFingerprint, Layout, Prefix
 
 Layouts = Callable[[int], Layout]
 
@@ -26,7 +26,7 @@ class Original:
     They are the same, unless those messages open with the layout of the cut `base`.
     """
 
-    def __init__(self, history: History, base: tuple[Link, Layout] | None = None) -> None:
+    def __init__(self, history: History, base: tuple[CutFingerprint, Layout] | None = None) -> None:
         self._history = history
         self._shift = base[0].replaces.length - base[0].sent.length if base else 0
         self._start = base[0].replaces.length if base else 0
@@ -76,11 +76,16 @@ class Branch:
     """The request as it stands, with running totals, so that an ordinary call adds only its new messages."""
 
     def __init__(
-        self, history: History, counter: TokenCounter, links: Mapping[int, Link], pins: frozenset[str], layouts: Layouts
+        self,
+        history: History,
+        counter: TokenCounter,
+        fingerprints: Mapping[int, CutFingerprint],
+        pins: frozenset[str],
+        layouts: Layouts,
     ) -> None:
         self.history, self.counter = history, counter
-        self.original, self.cut_id = _find_cut(history, links, pins, layouts)
-        self.link = None if self.cut_id is None else links[self.cut_id]
+        self.original, self.cut_id = _find_cut(history, fingerprints, pins, layouts)
+        self.fingerprint = None if self.cut_id is None else fingerprints[self.cut_id]
         self.layout = Layout() if self.cut_id is None else layouts(self.cut_id)
         self.messages: list[PositionedMessage] = []
         self.origins: list[int | None] = []
@@ -90,8 +95,8 @@ class Branch:
         self.marked: list[int] = []
         """Which of `placed` carry cache markers."""
         self._tools: dict[str, str] = {}
-        self._cut_points = {link.anchor.length for link in links.values()}
-        self._length = self.link.replaces.length if self.link else 0
+        self._cut_points = {fingerprint.anchor.length for fingerprint in fingerprints.values()}
+        self._length = self.fingerprint.replaces.length if self.fingerprint else 0
         for slot in self.layout.slots:
             origin = None if slot.change == "inserted" else self.original.index(slot.position)
             parsed = ParsedMessage(slot.message, history.form) if slot.message else history.entries[origin or 0]
@@ -142,25 +147,32 @@ class Branch:
 
 
 def _find_cut(
-    history: History, links: Mapping[int, Link], pins: frozenset[str], layouts: Layouts
+    history: History, fingerprints: Mapping[int, CutFingerprint], pins: frozenset[str], layouts: Layouts
 ) -> tuple[Original, int | None]:
     """The newest cut that was made for this history, or for a start of it."""
 
     def newest(original: Original, after: int = -1) -> int | None:
         fitting = (
-            cut_id for cut_id in reversed([*links]) if cut_id > after and original.opens_with(links[cut_id].anchor)
+            cut_id
+            for cut_id in reversed([*fingerprints])
+            if cut_id > after and original.opens_with(fingerprints[cut_id].anchor)
         )
         return next(
-            (each for each in fitting if not pins or _keeps_pins(original, links[each], layouts(each), pins)), None
+            (each for each in fitting if not pins or _keeps_pins(original, fingerprints[each], layouts(each), pins)),
+            None,
         )
 
     whole = Original(history)
     if (cut_id := newest(whole)) is not None:
         return whole, cut_id
     readings: list[tuple[Original, int | None]] = []
-    for base, link in links.items():
-        if whole.opens_with(link.sent) and not whole.opens_with(link.replaces) and _is_recognisable(layouts(base)):
-            replaced = Original(history, (link, layouts(base)))
+    for base, fingerprint in fingerprints.items():
+        if (
+            whole.opens_with(fingerprint.sent)
+            and not whole.opens_with(fingerprint.replaces)
+            and _is_recognisable(layouts(base))
+        ):
+            replaced = Original(history, (fingerprint, layouts(base)))
             readings.append((replaced, newest(replaced, base) or base))
     # Where two readings lead to one cut, the first wins: it has seen the very messages that the cut removed.
     return max(readings, key=lambda reading: reading[1] or 0, default=(whole, None))
@@ -171,11 +183,11 @@ def _is_recognisable(layout: Layout) -> bool:
     return any(slot.position != index or slot.change for index, slot in enumerate(layout.slots))
 
 
-def _keeps_pins(original: Original, link: Link, layout: Layout, pins: frozenset[str]) -> bool:
+def _keeps_pins(original: Original, fingerprint: CutFingerprint, layout: Layout, pins: frozenset[str]) -> bool:
     """A message may be pinned after it has left. Then the cut no longer applies, and the message comes back."""
     slots = {slot.position: slot for slot in layout.slots}
     for position, parsed in original.entries():
-        if position < link.replaces.length and parsed.pin in pins:
+        if position < fingerprint.replaces.length and parsed.pin in pins:
             slot = slots.get(position)
             if slot is None or (slot.change not in (None, "restated") and slot.message != parsed.raw):
                 return False

@@ -1,6 +1,5 @@
 """What is held in memory for each task. All of it can be rebuilt from the caller's messages and the store."""
 
-import os
 import threading
 import time
 from collections import OrderedDict
@@ -27,6 +26,7 @@ from eviction_planner.schemas.cuts import Layout, Trigger
 from eviction_planner.schemas.errors import InvalidSettings, StoreUnavailable
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
+from eviction_planner.store.forks import after_fork
 
 MAX_TASK_ID_CHARACTERS = 500
 _ACTIVITY_SECONDS = 600
@@ -92,7 +92,7 @@ class Task:
             self._layouts.clear()
         if self._stale or self.branch.may_meet_a_cut():
             self._stale = True  # stays so if the store fails below
-            self.branch = Branch(self.history, self.counter, self.state.links, self.state.pins, self._layout)
+            self.branch = Branch(self.history, self.counter, self.state.fingerprints, self.state.pins, self._layout)
             self._stale = False
         else:
             self.branch.extend()
@@ -174,18 +174,16 @@ class Tasks:
     def __init__(self, store: Store, budget_bytes: int) -> None:
         self._store, self._budget_bytes = store, budget_bytes
         self._reset()
+        after_fork(self._reset)  # a fork copies locks, but not the threads that would release them
 
     def _reset(self) -> None:
         self._tasks: OrderedDict[str, Task] = OrderedDict()
         self._size_bytes = 0
         self._lock = threading.Lock()
-        self._process = os.getpid()
 
     @contextmanager
     def locked(self, task_id: str) -> Iterator[Task]:
         check_task_id(task_id)
-        if self._process != os.getpid():  # a fork copies locks, but not the threads that would release them
-            self._reset()
         with self._lock:
             task = self._tasks.pop(task_id, None) or Task(task_id, self._store)
             self._tasks[task_id] = task

@@ -15,7 +15,7 @@ _CHOICE = "item."
 _MAX_FIELDS = 100_000
 
 
-class Edits(TypedDict):
+class FormEdits(TypedDict):
     keep: tuple[str, ...]
     evict: tuple[str, ...]
 
@@ -31,8 +31,8 @@ class Form:
     button: str = ""
 
     @property
-    def edits(self) -> Edits:
-        return Edits(keep=self._chosen("keep"), evict=self._chosen("evict"))
+    def edits(self) -> FormEdits:
+        return FormEdits(keep=self._chosen("keep"), evict=self._chosen("evict"))
 
     def _chosen(self, choice: str) -> tuple[str, ...]:
         return tuple(sorted(item_id for item_id, chosen in self.choices.items() if chosen == choice))
