@@ -1,10 +1,12 @@
-"""The nine promises, each as a property of synthetic runs in all three formats, replayed call by call.
+"""The nine promises, each as a property of synthetic runs in every dialect and history style, replayed call by call.
 
-`PROMISE_RUNS=300 PROMISE_SEED=7 pytest tests/core/test_promises.py` searches further than the default.
+`PROMISE_RUNS=20 PROMISE_SEED=7 pytest tests/core/test_promises.py` searches further: 20 runs of each kind, with the
+seeds from 7 on. A test's id ends in the seed of its run.
 """
 
 import json
 import os
+import random
 import re
 import socket
 import sqlite3
@@ -15,36 +17,37 @@ from itertools import cycle, repeat
 from unittest import mock
 
 import pytest
-from hypothesis import HealthCheck, Phase, assume, given, seed, settings
+from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from eviction_planner import CannotFit, Planner, PlannerError, StoreUnavailable
 from support import histories, validity, wire
 from support.harness import Harness
-from support.histories import FORMATS, runs
+from support.histories import FORMATS, KINDS_OF_RUN, random_run
 
-RUNS = int(os.environ.get("PROMISE_RUNS", 4))
+RUNS = int(os.environ.get("PROMISE_RUNS", 1))
 SEED = int(os.environ.get("PROMISE_SEED", 0))
 AUTHOR = re.compile(r"\b(?:tool|agent|person|thought|grant)\d+\w*x\d+\b")
 TOOL_TEXT = re.compile(r"\btool\d+n\d+x\d+\b")
 CALLS = ("tool_use", "server_tool_use", "function", "function_call", "computer_call", "web_search_call")
 SEALED = (*wire.THINKING, "reasoning", "web_search_tool_result")
+CASES = [
+    pytest.param(random_run(dialect, style, number), id="-".join(filter(None, [*dialect, style, str(number)])))
+    for number in range(SEED, SEED + RUNS)
+    for dialect, style in KINDS_OF_RUN
+]
+in_every_run = pytest.mark.parametrize("run", CASES)
+"""These properties share their replays."""
 
 
-def in_every_format(share=1.0):
-    """With one seed, the properties draw the same runs and so share their replays. Shrinking one takes minutes."""
+def in_every_seventh_run(first):
+    """For a property that needs replays of its own. Each such share holds every format and every style."""
+    return pytest.mark.parametrize("run", CASES[first::7])
 
-    def decorate(test):
-        limits = settings(
-            max_examples=max(2, int(RUNS * share)),
-            deadline=None,
-            database=None,
-            suppress_health_check=list(HealthCheck),
-            phases=[Phase.generate],
-        )
-        return pytest.mark.parametrize("format", FORMATS)(seed(SEED)(limits(given(data=st.data())(test))))
 
-    return decorate
+@pytest.fixture
+def choose(request):
+    return random.Random(request.node.name)
 
 
 class Bench:
@@ -133,37 +136,51 @@ def has_ample_room(run, exchange):
     return not images_are_tight and wire.tokens([*exchange.newest, *older]) + 100 * len(older) < run.room_tokens / 3
 
 
-@in_every_format()
-def test_a_request_fits_its_window_with_room_for_the_reply(bench, format, data):
-    run = data.draw(runs(format))
+def is_tied_to_the_round_before(exchange):
+    """A late result of a provider's own tool makes one item of two rounds, which may be too large together."""
+    return bool(of_type(exchange.newest, ["web_search_tool_result"]))
+
+
+@in_every_run
+def test_each_run_puts_the_promises_to_the_test(bench, run):
+    """A run that is never cut, or that lacks what its style and its dialect are about, would keep them all."""
+    exchanges = bench.replay(run).exchanges
+    original = exchanges[-1].original
+    assert any(exchange.fit.cut for exchange in exchanges)
+    assert of_type(original, CALLS) or run.style == "observations"
+    assert of_type(original, wire.IMAGES) or run.style != "screenshots"
+    assert any(author.startswith("thought") for author in authors(original)) == bool(run.dialect.thinking)
+
+
+@in_every_run
+def test_a_request_fits_its_window_with_room_for_the_reply(bench, run):
     limit_tokens = run.window_tokens - (run.output_tokens or run.window_tokens // 20)
     for exchange in bench.exchanges(run):
         assert wire.request_tokens(exchange.request) <= exchange.fit.tokens <= limit_tokens
 
 
-@in_every_format(0.15)
-def test_immutable_content_past_the_window_is_refused_and_not_cut(bench, format, data):
-    run = data.draw(runs(format))
+@in_every_seventh_run(0)
+def test_immutable_content_past_the_window_is_refused_and_not_cut(bench, run):
     run = replace(run, steps=run.steps[:4])
     harness = Harness(run, repeat(bench.planner(run)))
     harness.play()
-    harness.history += histories.talk(format, 99, "Next?", f"[IMMUTABLE] {histories.prose('grant99', 500)}")
+    grant = f"[IMMUTABLE] {histories.prose('grant99', 500)}"
+    harness.history += histories.talk(run.dialect.format, 99, "Next?", grant)
     with pytest.raises(CannotFit, match=r"\d"):
         harness.call()
 
 
-@in_every_format()
-def test_a_provider_that_accepts_the_history_accepts_the_request(bench, format, data):
-    run = data.draw(runs(format))
+@in_every_run
+def test_a_provider_that_accepts_the_history_accepts_the_request(bench, run):
+    format = run.dialect.format
     for exchange in bench.exchanges(run):
         key = "input" if format == "responses" else "messages"
         answered = {**exchange.request, key: [*exchange.sent, *exchange.awaited]}
         assert validity.problems(format, answered, run.dialect.model) == []
 
 
-@in_every_format()
-def test_immutable_content_stays_verbatim_and_in_order(bench, format, data):
-    run = data.draw(runs(format))
+@in_every_run
+def test_immutable_content_stays_verbatim_and_in_order(bench, run):
     for exchange in bench.exchanges(run):
         sent = [plain(node) for node in wire.nodes(exchange.sent)]
         for immutable in [*exchange.immutable, *(exchange.newest if exchange.awaited else ())]:
@@ -173,9 +190,8 @@ def test_immutable_content_stays_verbatim_and_in_order(bench, format, data):
         assert plain({name: exchange.request[name] for name in run.fields}) == plain(run.fields)
 
 
-@in_every_format()
-def test_a_persons_turns_and_the_newest_round_stay_while_there_is_room(bench, format, data):
-    run = data.draw(runs(format))
+@in_every_run
+def test_a_persons_turns_and_the_newest_round_stay_while_there_is_room(bench, run):
     for exchange in bench.exchanges(run):
         origins = [origin for origin in exchange.fit.origins if origin is not None]
         assert origins == sorted(set(origins))
@@ -185,28 +201,25 @@ def test_a_persons_turns_and_the_newest_round_stay_while_there_is_room(bench, fo
         )
         if has_ample_room(run, exchange):
             assert in_order(exchange.person, spoken(exchange.sent, "user"))
-            assert in_order(plain(exchange.newest), plain(exchange.sent))
+            assert in_order(plain(exchange.newest), plain(exchange.sent)) or is_tied_to_the_round_before(exchange)
 
 
-@in_every_format()
-def test_between_cuts_each_request_extends_the_last(bench, format, data):
-    run = data.draw(runs(format))
+@in_every_run
+def test_between_cuts_each_request_extends_the_last(bench, run):
     for replaces in (False, True):
         exchanges = bench.replay(run, replaces=replaces).exchanges
         cuts = [index for index, exchange in enumerate(exchanges) if exchange.fit.cut]
         wire.assert_stable([exchange.request for exchange in exchanges], cuts=cuts)
 
 
-@in_every_format()
-def test_a_harness_may_keep_its_whole_history_or_replace_it(bench, format, data):
-    run = data.draw(runs(format))
+@in_every_run
+def test_a_harness_may_keep_its_whole_history_or_replace_it(bench, run):
     assert sent_by(bench.replay(run, replaces=True)) == sent_by(bench.replay(run))
 
 
-@in_every_format(0.25)
-def test_restarts_and_replicas_change_nothing_that_is_sent(bench, format, data):
-    run = data.draw(runs(format))
-    replaces = data.draw(st.booleans())
+@in_every_seventh_run(1)
+def test_restarts_and_replicas_change_nothing_that_is_sent(bench, run, choose):
+    replaces = choose.choice([False, True])
     with closing(bench.restarting(run)) as restarting:
         for planners in (restarting, cycle([bench.planner(run), bench.planner(run, replica=1)])):
             harness = Harness(run, planners, replaces=replaces)
@@ -214,10 +227,9 @@ def test_restarts_and_replicas_change_nothing_that_is_sent(bench, format, data):
             assert sent_by(harness) == sent_by(bench.replay(run))
 
 
-@in_every_format(0.25)
-def test_a_retry_sends_the_same_request_and_makes_no_cut(bench, format, data):
-    run = data.draw(runs(format))
-    harness = Harness(run, repeat(bench.planner(run)), replaces=data.draw(st.booleans()))
+@in_every_seventh_run(2)
+def test_a_retry_sends_the_same_request_and_makes_no_cut(bench, run, choose):
+    harness = Harness(run, repeat(bench.planner(run)), replaces=choose.choice([False, True]))
     for turn in run.turns():
         first = harness.play([turn])[-1]
         retry = harness.call()
@@ -225,10 +237,9 @@ def test_a_retry_sends_the_same_request_and_makes_no_cut(bench, format, data):
         assert wire.unmarked(retry.request) == wire.unmarked(first.request)
 
 
-@in_every_format(0.3)
-def test_a_fork_gets_nothing_from_the_branch_that_it_left(bench, format, data):
-    run = data.draw(runs(format))
-    shared = data.draw(st.integers(0, len(run.steps) - 1))
+@in_every_seventh_run(3)
+def test_a_fork_gets_nothing_from_the_branch_that_it_left(bench, run, choose):
+    shared = choose.randrange(len(run.steps))
     planner = bench.planner(run)
     trunk = Harness(run, repeat(planner))
     trunk.play()
@@ -242,26 +253,23 @@ def test_a_fork_gets_nothing_from_the_branch_that_it_left(bench, format, data):
     assert wire.extends(trunk.call().request, trunk.exchanges[-2].request)
 
 
-@in_every_format(0.3)
-def test_text_edited_in_place_is_never_sent_again(bench, format, data):
-    run = data.draw(runs(format))
+@in_every_seventh_run(4)
+def test_text_edited_in_place_is_never_sent_again(bench, run, choose):
     harness = Harness(run, repeat(bench.planner(run)))
     harness.play()
     editable = [
         (node, key)
         for node in wire.nodes(harness.history)
         for key, value in node.items()
-        if isinstance(value, str) and TOOL_TEXT.search(value)
+        if isinstance(value, str) and AUTHOR.search(value) and node.get("type") not in SEALED
     ]
-    assume(editable)
-    node, key = editable[data.draw(st.integers(0, len(editable) - 1))]
+    node, key = choose.choice(editable)
     node[key] = "Withdrawn."
     assert authors(harness.call().sent) <= authors(harness.history)
 
 
-@in_every_format()
-def test_a_tools_text_gains_no_authority(bench, format, data):
-    run = data.draw(runs(format))
+@in_every_run
+def test_a_tools_text_gains_no_authority(bench, run):
     for exchange in bench.exchanges(run):
         assert set(spoken(exchange.sent, "assistant")) <= set(spoken(exchange.original, "assistant"))
         assert in_order(of_type(exchange.sent, CALLS), of_type(exchange.original, CALLS))
@@ -271,10 +279,9 @@ def test_a_tools_text_gains_no_authority(bench, format, data):
             assert not text.startswith("[IMMUTABLE]") or run.style == "observations"
 
 
-@in_every_format()
-def test_what_a_cut_does_not_shorten_passes_through_untouched(bench, format, data):
+@in_every_run
+def test_what_a_cut_does_not_shorten_passes_through_untouched(bench, run):
     """The harness checks at every call that its own objects are as they were."""
-    run = data.draw(runs(format))
     for exchange in bench.exchanges(run):
         assert in_order(of_type(exchange.sent, SEALED), of_type(exchange.original, SEALED))
         for message, origin in zip(exchange.sent, exchange.fit.origins, strict=True):
@@ -288,9 +295,8 @@ def test_what_a_cut_does_not_shorten_passes_through_untouched(bench, format, dat
         assert wire.unmarked(exchange.sent) == wire.unmarked(exchange.given)
 
 
-@in_every_format()
-def test_every_cut_is_logged_and_the_originals_can_be_restored(bench, format, data):
-    run = data.draw(runs(format))
+@in_every_run
+def test_every_cut_is_logged_and_the_originals_can_be_restored(bench, run):
     planner = bench.planner(run)
     for harness in (bench.replay(run), bench.replay(run, replaces=True)):
         cutting = [exchange for exchange in harness.exchanges if exchange.fit.cut]
@@ -300,9 +306,8 @@ def test_every_cut_is_logged_and_the_originals_can_be_restored(bench, format, da
             assert wire.unmarked(planner.restore(harness.task_id)) == wire.unmarked(exchange.original)
 
 
-@in_every_format(0.1)
-def test_there_is_no_cut_while_the_log_cannot_be_written(tmp_path_factory, format, data):
-    run = data.draw(runs(format))
+@in_every_seventh_run(5)
+def test_there_is_no_cut_while_the_log_cannot_be_written(tmp_path_factory, run):
     bench = Bench(tmp_path_factory.mktemp("unwritable"))
     with bench.stack, closing(sqlite3.connect(bench.path)) as database:
         harness = Harness(run, repeat(bench.planner(run)))
@@ -310,19 +315,18 @@ def test_there_is_no_cut_while_the_log_cannot_be_written(tmp_path_factory, forma
         database.execute("CREATE TRIGGER broken BEFORE INSERT ON eviction_events BEGIN SELECT RAISE(FAIL, 'full'); END")
         with suppress(StoreUnavailable):
             harness.play()
+        assert all(one.fit.tokens <= run.window_tokens for one in harness.exchanges)
         assert all(wire.unmarked(one.sent) == wire.unmarked(one.given) for one in harness.exchanges)
         assert not bench.planner(run).store.cuts(task_id=harness.task_id, limit=1)
         database.execute("DROP TRIGGER broken")
         assert harness.call().fit.tokens <= run.window_tokens
 
 
-@in_every_format(0.1)
-def test_a_purge_removes_all_text_and_the_chain_still_verifies(tmp_path_factory, format, data):
-    run = data.draw(runs(format))
+@in_every_seventh_run(6)
+def test_a_purge_removes_all_text_and_the_chain_still_verifies(tmp_path_factory, run):
     bench = Bench(tmp_path_factory.mktemp("purged"))
     with bench.stack:
         harness = bench.replay(run)
-        assume(any(exchange.fit.cut for exchange in harness.exchanges))
         assert b"taskx0" in bench.stored_bytes()
         bench.planner(run).purge(harness.task_id)
         assert bench.planner(run).store.verify().problems == ()
@@ -330,9 +334,8 @@ def test_a_purge_removes_all_text_and_the_chain_still_verifies(tmp_path_factory,
     assert not re.search(rf"taskx0|systemx0|\.py|{AUTHOR.pattern}", stored)
 
 
-@in_every_format(0.1)
-def test_nothing_is_shared_with_the_network_or_other_users_and_no_key_is_kept(tmp_path_factory, format, data):
-    run = data.draw(runs(format))
+@in_every_seventh_run(0)
+def test_nothing_is_shared_with_the_network_or_other_users_and_no_key_is_kept(tmp_path_factory, run):
     bench = Bench(tmp_path_factory.mktemp("private"))
     key = "sk-synthetic-0123456789"
     with (
@@ -341,7 +344,7 @@ def test_nothing_is_shared_with_the_network_or_other_users_and_no_key_is_kept(tm
         mock.patch("socket.getaddrinfo") as lookup,
     ):
         planner = bench.planner(run)
-        history = [*run.opening, *histories.tool_loop(format, 40)]
+        history = [*run.opening, *histories.tool_loop(run.dialect.format, 40)]
         fit = planner.fit(history, task_id="private", api_key=key, extra_headers={"x-api-key": key}, **run.fields)
         assert fit.cut
         assert {stat.S_IMODE(path.stat().st_mode) for path in bench.folder.iterdir()} == {0o600}
@@ -357,9 +360,19 @@ def places(value):
             yield from places(child)
 
 
-@in_every_format(3)
+@pytest.mark.parametrize("format", FORMATS)
+@seed(SEED)
+@settings(  # shrinking one takes minutes
+    max_examples=12 * RUNS,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],
+)
+@given(data=st.data())
 def test_any_json_anywhere_in_a_request_is_accepted_or_refused_with_our_own_error(bench, format, data):
-    run = data.draw(runs(format, giants=False))
+    kinds = [(dialect, style) for dialect, style in KINDS_OF_RUN if dialect.format == format]
+    run = random_run(*data.draw(st.sampled_from(kinds)), data.draw(st.integers(0, 1000)), giants=False)
     turns = run.turns()[:3]
     messages = [*run.opening, *(message for turn in turns for message in (*turn.said, *turn.heard))]
     messages += histories.tool_round(format, 99, histories.prose("tool99", data.draw(st.sampled_from([1, 300]))))

@@ -1,4 +1,4 @@
-"""Synthetic agent runs in all three formats: plain builders, and Hypothesis strategies over them.
+"""Synthetic agent runs in all three formats: plain builders, and seeded random runs made of them.
 
 Every line says who wrote it (`tool7x3`, `agent7x0`, `person7x0`), so a test can tell where text has gone.
 """
@@ -130,6 +130,13 @@ DIALECTS = (
     Dialect("responses", "gpt-5.6", "adaptive"),
     Dialect("responses", "gpt-4o"),
 )
+STYLES = ("tools", "observations", "screenshots")
+KINDS_OF_RUN = tuple(
+    (dialect, style)
+    for dialect in DIALECTS
+    for style in STYLES
+    if not (style == "screenshots" and "mistral" in dialect.model)  # no image may follow its tool results
+)
 
 
 @dataclass(frozen=True)
@@ -181,6 +188,7 @@ class Run:
     """The caller's own, for Claude: "top", "hour" on the system prompt, or "moving" on the last message."""
     batches: bool = False
     """Whether images and the results of `read` also leave by count."""
+    screenshot_px: int = 256
 
     @property
     def settings(self):
@@ -236,6 +244,7 @@ class _Writer:
     def __init__(self, run):
         self.format, self.model, self.thinking = run.dialect
         self.style = run.style
+        self.image = png(run.screenshot_px, run.screenshot_px) if run.style == "screenshots" else png()
         self.opens_turn = True
         self.server_call = None
         self.lasting_left = 4
@@ -317,9 +326,9 @@ class _Writer:
         texts = [failure + prose(f"tool{number}n{n}", step.lines, step.odd) for n in range(len(calls))]
         texts[-1] = "" if is_screenshot else texts[-1]
         outputs = zip([call.id for call in calls], texts, strict=True)
-        turn.heard += results(self.format, outputs, image=png() if has_image else None)
+        turn.heard += results(self.format, outputs, image=self.image if has_image else None)
         if self.format == "responses" and is_screenshot:
-            screenshot = {"type": "computer_screenshot", "image_url": f"data:image/png;base64,{png()}"}
+            screenshot = {"type": "computer_screenshot", "image_url": f"data:image/png;base64,{self.image}"}
             for item in turn.heard:
                 item |= {"type": "computer_call_output", "output": screenshot}
             return
@@ -364,29 +373,38 @@ class _Writer:
             turn.heard.append({"type": "configuration_update", "reasoning": {"effort": ("low", "high")[number % 2]}})
 
 
-def steps(*, giants=True):
-    return st.builds(
-        Step,
-        lines=st.sampled_from([20, 8, 35, 20, 1, 12, *([400] if giants else [])]),
-        calls=st.sampled_from([1, 1, 1, 2, 0, 3]),
-        odd=st.just("") | st.sampled_from(ODD_TEXTS),
-        traits=st.frozensets(st.sampled_from(TRAITS), max_size=4),
-    )
+def random_run(dialect, style, seed=0, *, giants=True):
+    """A run that overflows its window, and whose IMMUTABLE content always fits in it. The same for the same arguments.
 
+    Its steps are dealt and not drawn, so that each run is offered every trait, parallel calls and a turn without any.
+    """
+    choose = random.Random(f"{dialect} {style} {seed}")
+    room_tokens = choose.choice([3500, 3500, 5000])
+    count = room_tokens // 270 + choose.randrange(3)
+    if style == "screenshots" and "gemini" in dialect.model:  # it charges over 1,000 tokens for any image
+        room_tokens *= 3
 
-def runs(format, *, giants=True, styles=("tools", "tools", "observations", "screenshots")):
-    """Runs that mostly overflow their window several times, and whose IMMUTABLE content always fits in it."""
-    return st.builds(
-        Run,
-        dialect=st.sampled_from([dialect for dialect in DIALECTS if dialect.format == format]),
-        steps=st.lists(steps(giants=giants), min_size=10, max_size=24).map(tuple),
-        style=st.sampled_from(styles),
-        room_tokens=st.sampled_from([3500, 5000]),
-        system_lines=st.sampled_from([2, 0, 70]),
-        greeting=st.booleans(),
-        output_tokens=st.sampled_from([None, 100, 750]),
-        markers=st.sampled_from([None, "top", "hour", "moving"]),
-        batches=st.sampled_from([False, False, True]),
+    def dealt(*values):
+        return choose.sample([values[index % len(values)] for index in range(count)], count)
+
+    traits = [set() for _ in range(count)]
+    for trait in (*TRAITS, *["thinks"] * 3, *choose.sample(TRAITS, 6)):
+        choose.choice(traits).add(trait)
+    lines = dealt(20, 8, 35, 20, 1, 12, 35)
+    if giants and choose.random() < 0.5:
+        lines[choose.randrange(count)] = 400
+    odd = [choose.choice(ODD_TEXTS) if is_odd else "" for is_odd in dealt(False, False, True)]
+    return Run(
+        dialect,
+        tuple(map(Step, lines, dealt(1, 1, 1, 2, 0, 3), odd, map(frozenset, traits))),
+        style,
+        room_tokens=room_tokens,
+        system_lines=choose.choice([2, 0, 70]),
+        greeting=choose.choice([False, True]),
+        output_tokens=choose.choice([None, 100, 750]),
+        markers=choose.choice([None, "top", "hour", "moving"]),
+        batches=choose.choice([False, False, True]),
+        screenshot_px=448,
     )
 
 
