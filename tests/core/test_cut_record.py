@@ -26,7 +26,7 @@ def test_the_request_behind_a_cut_is_kept_with_its_tools_and_its_system_prompt(p
     planner, history = planner_for("claude-sonnet-4-5"), [TASK, *tool_loop("anthropic", 20)]
     fields = {"model": "claude-sonnet-4-5", "system": "You audit ledgers.", "tools": [tool("anthropic", "read")]}
     cut = planner.fit(history, task_id="task", **fields).cut
-    assert planner.store.request(cut.id) == {**fields, "messages": history}
+    assert planner.store.request(cut.id) == ("anthropic", *fields.values(), history)
 
 
 def test_a_cuts_sizes_are_logged_in_the_providers_count_once_it_has_reported_one(planner_for):
