@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from eviction_planner.schemas.base import FormatName, Frozen, Json
-from eviction_planner.schemas.cuts import CutFingerprint, Event
+from eviction_planner.schemas.cuts import CutFingerprint, Event, RecallFingerprint
 from eviction_planner.schemas.reviews import Review
 
 
@@ -18,6 +18,8 @@ class TaskState(NamedTuple):
     pins: frozenset[str]
     reviews: tuple[Review, ...]
     """Those whose cut has not applied, oldest first."""
+    recalls: dict[int, RecallFingerprint] = {}
+    """By their ids in the log, oldest first."""
 
 
 class OriginalRequest(NamedTuple):

@@ -7,13 +7,13 @@ from eviction_planner.schemas.base import FormatName, Frozen, Json
 from eviction_planner.schemas.digest import Digest, Passage
 from eviction_planner.schemas.plan import Attempt, InventoryItem, ItemScore, Strategy
 
-Kind = Literal["cut", "plan", "continuation"]
-"""Made by `fit`, by `plan` or by `continuation`. Only the first changes what later calls send."""
+Kind = Literal["cut", "plan", "continuation", "recall"]
+"""A cut by `fit`, the result of `plan` or of `continuation`, or what `fit` brought back for a person's turn."""
 
-Trigger = Literal["watermark", "overflow", "images", "results", "bytes", "requested"]
+Trigger = Literal["watermark", "overflow", "images", "results", "bytes", "requested", "question"]
 
-Action = Literal["kept", "shortened", "excerpted", "evicted"]
-"""Whole; in place with text or images taken out; gone but for lines in the digest; gone."""
+Action = Literal["kept", "shortened", "excerpted", "evicted", "recalled"]
+"""Whole; in place with text or images taken out; gone but for lines in the digest; gone; brought back in part."""
 
 
 class Event(Frozen):
@@ -102,8 +102,24 @@ class CutFingerprint(Frozen):
     """The layout's own messages, as a harness that keeps our history sends them back."""
 
 
-Change = Literal["restated", "shortened", "emptied", "carrier", "inserted"]
-"""Only thinking removed; text or media taken out; results replaced by a marker, or by the digest; the digest alone."""
+class RecallFingerprint(Frozen):
+    """How a later history is known to hold the turn for which something was brought back. It holds no content."""
+
+    parent_id: int
+    """The cut that was in force. The next cut ends it."""
+    position: int
+    """Of the person's turn."""
+    place: str
+    """A hash of that turn and of the message before it."""
+    added: tuple[str, ...]
+    """The hashes of the messages that were sent for it, as a harness that keeps our history sends them back."""
+
+
+Change = Literal["restated", "shortened", "emptied", "carrier", "inserted", "recalled"]
+"""Only thinking removed; text or media taken out; results replaced by a marker, or by the digest; the digest alone.
+
+The last is a message that brings text back, before a person's turn.
+"""
 
 
 class Slot(Frozen):
@@ -128,6 +144,8 @@ class CutRecord(Frozen):
 
     cut: Cut
     fingerprint: CutFingerprint | None = None
+    recall: RecallFingerprint | None = None
+    """In place of `fingerprint`, for what was brought back. Its layout holds only the added messages."""
     layout: Layout | None = None
     """Like `fingerprint`, None for a plan. A continuation has both, for recall, but never applies."""
     messages: dict[int, Json] = {}

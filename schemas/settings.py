@@ -91,6 +91,8 @@ class Settings(BaseSettings):
     """Who writes the user messages that follow the task: a person, or a harness that reports observations."""
     strict_alternation: bool | None = None
     """Whether user and assistant must take turns. By default, for every model not known to be lenient."""
+    recall_tokens: int = Field(default=1_500, ge=0)
+    """The most that is brought back from the archive for one turn of a person. 0 switches it off."""
 
     cache_markers: bool = True
     """Whether to place cache breakpoints for models that cache only at them."""

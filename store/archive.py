@@ -3,11 +3,12 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from heapq import nlargest
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.digest import Passage
@@ -20,7 +21,26 @@ MAX_QUERY_WORDS = 256
 MAX_HOLDERS = 1000
 """A word in more chunks than this counts only for the newest, so a search does not slow down as a run grows."""
 
+NEAR_TURNS = 2
 _PASSAGE = [tables.chunks.c[name] for name in Passage._fields]
+
+
+class Lookup(NamedTuple):
+    """One term of a query."""
+
+    words: tuple[str, ...]
+    """A chunk holds the term if it holds any of these. Each may end in `fulltext.PREFIX`."""
+    weight: float
+
+
+class Matches(NamedTuple):
+    """What a ranking needs: a bounded number of chunks, and counts that stand for the rest."""
+
+    chunks: list[Passage]
+    """The likeliest, the turns around them, and the starts of the calls and results beside them."""
+    unread_holders: Mapping[str, int]
+    """By term, how many other chunks hold it."""
+    total: int
 
 
 def branch(connection: Connection, task_id: str, cut_id: int | None) -> list[int]:
@@ -91,12 +111,59 @@ def search(connection: Connection, task_id: str, cut_id: int | None, query: str,
     cut_ids = branch(connection, task_id, cut_id)
     if not words or not cut_ids:
         return []
+    holders = index_for(connection).holders(task_id, cut_ids, words, MAX_HOLDERS)
+    return _read(connection, _best([(1.0, each) for each in holders], limit))
+
+
+def matches(
+    connection: Connection, task_id: str, cut_ids: Sequence[int], lookups: Mapping[str, Lookup], limit: int
+) -> Matches:
+    words = [word for lookup in lookups.values() for word in lookup.words]
+    if not words or not cut_ids:
+        return Matches([], {}, 0)
+    found = iter(index_for(connection).holders(task_id, cut_ids, words, MAX_HOLDERS))
+    holders = {name: {chunk_id for _ in lookup.words for chunk_id in next(found)} for name, lookup in lookups.items()}
+    best = _best([(lookups[name].weight, each) for name, each in holders.items()], limit)
+    read = _read(connection, best)
+    # The starts of turns and calls, by the index on items. A neighbour may have left in any cut of the branch.
+    held = tables.chunks.c
+    near = {chunk.position + step for chunk in read if not chunk.tool for step in range(-NEAR_TURNS, NEAR_TURNS + 1)}
+    query = select(held.id, *_PASSAGE).where(
+        _among(held.cut_id, cut_ids),
+        _among(held.position, near | {chunk.position for chunk in read}),
+        held.start == 0,
+        (held.voice != "result") | _among(held.position, {chunk.position for chunk in read if chunk.tool}),
+    )
+    around = {row[0]: Passage._make(row[1:]) for row in connection.execute(query.order_by(held.id))}
+    unread = {name: len(each.difference(best, around)) for name, each in holders.items()}
+    return Matches(list(dict.fromkeys([*read, *around.values()])), unread, _count(connection, cut_ids))
+
+
+def said(connection: Connection, cut_ids: Sequence[int], positions: Collection[int]) -> list[Passage]:
+    held = tables.chunks.c
+    query = select(*_PASSAGE).where(_among(held.cut_id, cut_ids), _among(held.position, positions), held.start == 0)
+    return sorted(map(Passage._make, connection.execute(query.where(held.voice.in_(("user", "agent"))))))
+
+
+def _best(holders: Iterable[tuple[float, Collection[int]]], limit: int) -> list[int]:
+    """Chunk ids, from the weight and the holders of each word."""
     scores: defaultdict[int, float] = defaultdict(float)
-    for holders in filter(None, index_for(connection).holders(task_id, cut_ids, words, MAX_HOLDERS)):
-        weight = math.log(1 + MAX_HOLDERS / len(holders))
-        for chunk_id in holders:
-            scores[chunk_id] += weight
-    best = [chunk_id for _, chunk_id in nlargest(limit, zip(scores.values(), scores, strict=True))]
-    rows = connection.execute(select(tables.chunks.c.id, *_PASSAGE).where(_among(tables.chunks.c.id, best)))
+    for weight, chunk_ids in holders:
+        rarity = math.log(1 + MAX_HOLDERS / max(len(chunk_ids), 1))
+        for chunk_id in chunk_ids:
+            scores[chunk_id] += weight * rarity
+    return [chunk_id for _, chunk_id in nlargest(limit, zip(scores.values(), scores, strict=True))]
+
+
+def _read(connection: Connection, chunk_ids: Sequence[int]) -> list[Passage]:
+    rows = connection.execute(select(tables.chunks.c.id, *_PASSAGE).where(_among(tables.chunks.c.id, chunk_ids)))
     found = {row[0]: Passage._make(row[1:]) for row in rows}
-    return [found[chunk_id] for chunk_id in best if chunk_id in found]
+    return [found[chunk_id] for chunk_id in chunk_ids if chunk_id in found]
+
+
+def _count(connection: Connection, cut_ids: Sequence[int]) -> int:
+    """A cut's chunks are numbered from 0, so the last id tells how many it has, without a scan."""
+    chunk_id, cut_id, step = tables.chunks.c.id, tables.cuts.c.id, 1 << NUMBER_BITS
+    last = select(func.max(chunk_id)).where(chunk_id >= cut_id * step, chunk_id < (cut_id + 1) * step)
+    found = connection.scalars(select(last.scalar_subquery()).select_from(tables.cuts).where(_among(cut_id, cut_ids)))
+    return sum(each % step + 1 for each in found if each is not None)

@@ -4,13 +4,24 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 from sqlalchemy import Column, Connection, Table, exists, select
 
 from eviction_planner.schemas.audit import OriginalRequest
 from eviction_planner.schemas.base import Json
-from eviction_planner.schemas.cuts import Action, Cut, CutFingerprint, CutRecord, Event, Kind, Layout, Trigger
+from eviction_planner.schemas.cuts import (
+    Action,
+    Cut,
+    CutFingerprint,
+    CutRecord,
+    Event,
+    Kind,
+    Layout,
+    RecallFingerprint,
+    Trigger,
+)
 from eviction_planner.schemas.errors import NotFound
 from eviction_planner.schemas.plan import Strategy
 from eviction_planner.schemas.reviews import Review
@@ -19,6 +30,7 @@ from eviction_planner.store.columns import AnyRow, between, to_json
 from eviction_planner.store.tables import cuts, events, layouts
 
 _ATTEMPTS = ("attempts", "checkpoint_attempts")
+_REQUESTED = ("plan", "continuation")
 _IDS_A_QUERY = 10_000  # both databases limit the parameters of a statement
 _EVENT = [events.c[name] for name in Event.model_fields]
 
@@ -28,6 +40,8 @@ class CutFilter(TypedDict, total=False):
 
     task_id: str | None
     kind: Kind | None
+    """Without it or `every_kind`, the entries that took something out: cuts, plans and continuations."""
+    every_kind: bool
     trigger: Trigger | None
     strategy: Strategy | None
     since: datetime | None
@@ -47,7 +61,8 @@ class ItemEvent(NamedTuple):
 
 def add(connection: Connection, record: CutRecord, version: str | None, flag: Review | None) -> Cut | None:
     cut, task_id = record.cut, record.cut.task_id
-    task = tasks.lock_at(connection, task_id, version) if cut.kind == "cut" else tasks.lock(connection, task_id)[0]
+    is_applied = cut.kind not in _REQUESTED
+    task = tasks.lock_at(connection, task_id, version) if is_applied else tasks.lock(connection, task_id)[0]
     reviewed = None if flag and flag.id == cut.review_id else cut.review_id
     if task is None or (reviewed and reviews.get(connection, reviewed).cut_id is not None):
         return None
@@ -55,7 +70,7 @@ def add(connection: Connection, record: CutRecord, version: str | None, flag: Re
     changes: Json = {"spent_usd": task.spent_usd + cut.scorer_cost_usd}
     if record.fingerprint:
         changes["head_cut_id"] = cut_id
-    if cut.kind == "cut" or reviewed:
+    if is_applied or reviewed:
         changes["version"] = tasks.new_version()
     tasks.update(connection, task_id, **changes)
     if reviewed:
@@ -85,7 +100,7 @@ def _write(connection: Connection, record: CutRecord, flag: Review | None) -> in
 
 
 def _cut_row(record: CutRecord) -> Json:
-    cut, fingerprint = record.cut, record.fingerprint
+    cut, fingerprint = record.cut, record.fingerprint or record.recall
     row = cut.model_dump(exclude={"id", "events"})
     return row | {
         **{name: to_json([documents.stamped(each) for each in row[name]]) for name in _ATTEMPTS},
@@ -120,6 +135,8 @@ def find(connection: Connection, limit: int | None, **wanted: Unpack[CutFilter])
     given: Json = {name: value for name, value in wanted.items() if value is not None}
     of_event = [events.c[name] == given.pop(name) for name in ("item_id", "action") if name in given]
     query = select(cuts).order_by(cuts.c.id.desc()).limit(limit)
+    if not given.pop("every_kind", False) and "kind" not in given:
+        query = query.where(cuts.c.kind.in_(tables.REMOVING_KINDS))
     if of_event:
         query = query.where(exists().where(events.c.cut_id == cuts.c.id, *of_event))
     query = query.where(*between(cuts.c.timestamp, given.pop("since", None), given.pop("until", None)))
@@ -143,7 +160,7 @@ def get(connection: Connection, cut_id: int) -> Cut:
 
 def summarised(connection: Connection, task_id: str, matches: Callable[[str], object]) -> set[str]:
     """Two bare columns, since building every event of a long task would take seconds."""
-    unapplied = select(cuts.c.id).where(cuts.c.task_id == task_id, cuts.c.kind != "cut")
+    unapplied = select(cuts.c.id).where(cuts.c.task_id == task_id, cuts.c.kind.in_(_REQUESTED))
     query = select(events.c.item_id, events.c.content_summary)
     rows = connection.execute(query.where(events.c.action != "kept", events.c.cut_id.in_(unapplied)))
     return {item_id for item_id, summary in rows if matches(summary)}
@@ -151,7 +168,7 @@ def summarised(connection: Connection, task_id: str, matches: Callable[[str], ob
 
 def removals(connection: Connection, task_id: str, item_ids: Collection[str]) -> list[ItemEvent]:
     query = select(*_EVENT, events.c.cut_id, events.c.number, events.c.timestamp, cuts.c.kind)
-    query = query.join(cuts, cuts.c.id == events.c.cut_id).where(events.c.action != "kept")
+    query = query.join(cuts, cuts.c.id == events.c.cut_id).where(events.c.action.not_in(("kept", "recalled")))
     query, ids = query.where(events.c.task_id == task_id), list(item_ids)
     rows: list[AnyRow] = []
     for start in range(0, len(ids), _IDS_A_QUERY):
@@ -172,6 +189,12 @@ def _cut(row: AnyRow, held: list[Event]) -> Cut:
     return Cut.model_validate(values | {"events": held})
 
 
+@lru_cache(maxsize=4096)
+def _recall_link(text: str) -> RecallFingerprint:
+    """A task's state is read again after each entry, and a long chat has many of these."""
+    return RecallFingerprint.model_validate(documents.upgraded("recall_link", json.loads(text)))
+
+
 def _link(text: str) -> CutFingerprint:
     return CutFingerprint.model_validate(documents.upgraded("link", json.loads(text)))
 
@@ -189,9 +212,17 @@ def fingerprints(connection: Connection, task_id: str) -> dict[int, CutFingerpri
     return {row.id: _link(row.link) for row in connection.execute(query.order_by(cuts.c.id))}
 
 
+def recalls(connection: Connection, task_id: str) -> dict[int, RecallFingerprint]:
+    query = select(cuts.c.id, cuts.c.link).where(cuts.c.task_id == task_id, cuts.c.kind == "recall")
+    return {cut_id: _recall_link(link) for cut_id, link in connection.execute(query.order_by(cuts.c.id))}
+
+
 def messages(connection: Connection, cut_id: int, positions: Collection[int] | None) -> dict[int, Json]:
+    task_id, kind = _row_of(connection, cut_id, cuts.c.task_id, cuts.c.kind)
+    if kind == "recall":
+        raise NotFound(f"Entry {cut_id} only brought text back, so it has no history.")
     fingerprint = _link(_applied_part(connection, cut_id, cuts.c.link))
-    cut_ids = archive.branch(connection, _row_of(connection, cut_id, cuts.c.task_id).task_id, cut_id)
+    cut_ids = archive.branch(connection, task_id, cut_id)
     return archive.messages(connection, cut_ids, fingerprint.seen.length, positions)
 
 

@@ -14,6 +14,7 @@ from eviction_planner.schemas.digest import Passage
 from eviction_planner.schemas.errors import StoreUnavailable
 from eviction_planner.schemas.reviews import Decision, Review, Status
 from eviction_planner.store import archive, conversations, cuts, purges, reviews, schema, tasks, verification
+from eviction_planner.store.archive import Lookup, Matches
 from eviction_planner.store.cuts import CutFilter, ItemEvent
 from eviction_planner.store.transactions import Database
 
@@ -48,9 +49,8 @@ class Store:
             if task is None:
                 return TaskState(None, {}, frozenset(), ())
             waiting = tuple(reviews.unapplied(connection, task_id))
-            return TaskState(
-                task.version, cuts.fingerprints(connection, task_id), tasks.pinned(connection, task_id), waiting
-            )
+            fingerprints, recalls = cuts.fingerprints(connection, task_id), cuts.recalls(connection, task_id)
+            return TaskState(task.version, fingerprints, tasks.pinned(connection, task_id), waiting, recalls)
 
     def tasks(self, *, task_id: str | None = None, limit: int | None = None, offset: int = 0) -> list[TaskSummary]:
         """The most lately active first."""
@@ -161,6 +161,16 @@ class Store:
         """The best chunks on the cut's branch. Any word may match, and no character is search syntax."""
         with self._database.read() as connection:
             return archive.search(connection, task_id, cut_id, query, limit)
+
+    def matches(self, task_id: str, cut_ids: list[int], lookups: Mapping[str, Lookup], limit: int) -> Matches:
+        """The `limit` chunks of those cuts that hold the rarest terms, with what stands around them."""
+        with self._database.read() as connection:
+            return archive.matches(connection, task_id, cut_ids, lookups, limit)
+
+    def said(self, cut_ids: list[int], positions: Collection[int]) -> list[Passage]:
+        """The first chunk of what a person or the agent said at those positions, in order."""
+        with self._database.read() as connection:
+            return archive.said(connection, cut_ids, positions)
 
     def open_review(self, review: Review, draft: Json, proposal: Json, *, version: str | None) -> bool:
         """False if the task is past `version`."""

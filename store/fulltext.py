@@ -17,10 +17,16 @@ from eviction_planner.store.words import words_of
 
 NUMBER_BITS = 24
 """A chunk's id is its cut's id and then this many bits, so the index can keep to a branch without a join."""
+PREFIX = "*"
+"""After a word that is looked up, it stands for any ending. No word holds it."""
 
 
 def _tag(task_id: str) -> str:
     return sha256(escape(task_id).encode()).hexdigest()[:8]
+
+
+def _quoted(word: str, quote: str, any_ending: str) -> str:
+    return quote + word.removesuffix(PREFIX) + quote + (any_ending if word.endswith(PREFIX) else "")
 
 
 def _documents(task_id: str, texts: Mapping[int, str]) -> list[Json]:
@@ -61,7 +67,7 @@ class Fts5:
         values = {
             "cuts": json.dumps(cut_ids),
             "limit": limit,
-            "words": json.dumps([f'"{tag}{each}"' for each in words]),
+            "words": json.dumps([_quoted(tag + word, '"', "*") for word in words]),
         }
         return [json.loads(ids) for ids in self.connection.scalars(query, values)]
 
@@ -112,7 +118,7 @@ class TsVector:
                     ORDER BY id + 0 DESC LIMIT :limit)
                 FROM unnest(CAST(:words AS text[])) AS word"""
         )
-        values = {"cuts": list(cut_ids), "limit": limit, "words": [f"'{tag}{word}'" for word in words]}
+        values = {"cuts": list(cut_ids), "limit": limit, "words": [_quoted(tag + word, "'", ":*") for word in words]}
         return list(self.connection.scalars(query, values))
 
     def remove(self, task_id: str, cut_ids: Sequence[int]) -> None:

@@ -109,6 +109,9 @@ cuts = Table(
     sqlite_autoincrement=True,
 )
 
+REMOVING_KINDS = ("cut", "plan", "continuation")
+"""The kinds of row in `cuts` that are listed and counted as cuts."""
+
 events = Table(
     "eviction_events",
     metadata,

@@ -123,12 +123,13 @@ def summaries(connection: Connection, task_id: str | None, limit: int | None, of
     page = select(tasks).order_by(tasks.c.active_at.desc(), tasks.c.task_id).limit(limit).offset(offset)
     task = (page if task_id is None else page.where(tasks.c.task_id == task_id)).subquery().c
     pending = ~tables.reviews.c.stale & ~tables.reviews.c.id.in_(select(tables.decisions.c.review_id))
+    is_cut = tables.cuts.c.kind.in_(tables.REMOVING_KINDS)
     query = select(
         task.task_id,
         task.active_at,
         task.spent_tokens,
         task.spent_usd,
-        select(func.count()).where(tables.cuts.c.task_id == task.task_id).label("cuts"),
+        select(func.count()).where(tables.cuts.c.task_id == task.task_id, is_cut).label("cuts"),
         select(func.count()).where(calls.c.task_id == task.task_id).label("calls"),
         select(func.count()).where(tables.reviews.c.task_id == task.task_id, pending).label("pending_reviews"),
     ).order_by(task.active_at.desc(), task.task_id)

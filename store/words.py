@@ -31,16 +31,31 @@ def words_of(text: str) -> set[str]:
     if not spaced.isascii():
         foreign = [word for word in words if not word.isascii()]
         words.difference_update(foreign)
-        words.update(_foreign_words(" ".join(foreign)))
+        words.update(_split(folded(" ".join(foreign))))
     if "_" in spaced:
         words.update("_".join([word for word in words if "_" in word]).split("_"))
         words.discard("")
     return words
 
 
-def _foreign_words(text: str) -> Iterator[str]:
-    plain = re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text).casefold())
-    for run, word in re.findall(_WORD, unicodedata.normalize("NFC", plain)):
+def spellings_of(text: str) -> set[str]:
+    """The same words with their accents, which a stemmer needs."""
+    words = words_of(text)
+    if text.isascii():
+        return words
+    accented = {word for word in _split(unicodedata.normalize("NFC", text).lower()) if folded(word) in words}
+    return words.difference(map(folded, accented)) | accented
+
+
+def folded(text: str) -> str:
+    """Without case or accents."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFC", re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text).casefold()))
+
+
+def _split(text: str) -> Iterator[str]:
+    for run, word in re.findall(_WORD, text):
         if word:
             yield word[:_LONGEST_WORD]
         else:

@@ -35,7 +35,7 @@ def print_cut(out: "Console", cut: "Cut", *, with_kept: bool = False) -> None:
             what = _ROW.format(event.item_id, event.action, f"{event.score:.2f}", sizes, event.content_summary)
             out.print(_one_line(what), no_wrap=True, overflow="ellipsis")
             out.print(" " * 7 + _one_line(f"{event.reasoning.rstrip('.')} ({event.rule})"), style="dim", soft_wrap=True)
-    if not with_kept:
+    if not with_kept and cut.kind != "recall":
         out.print(f"{sum(event.action == 'kept' for event in cut.events):,} more items stayed whole.")
     out.print()
 

@@ -40,7 +40,8 @@ def log(
         Literal["model", "custom", "local", "oldest_first"] | None, typer.Option(help="Only cuts scored this way.")
     ] = None,
     action: Annotated[
-        Literal["kept", "shortened", "excerpted", "evicted"] | None, typer.Option(help="Only items treated this way.")
+        Literal["kept", "shortened", "excerpted", "evicted", "recalled"] | None,
+        typer.Option(help="Only items treated this way."),
     ] = None,
     item: Annotated[str | None, typer.Option(metavar="ID", help="Only this item.")] = None,
     limit: Annotated[int, typer.Option(min=0, max=10**9, help="How many of the newest cuts. 0 is all.")] = 10,
@@ -54,7 +55,14 @@ def log(
         if task is not None:
             options.require_task(opened, task)
         cuts = opened.cuts(
-            task_id=task, since=since, until=until, strategy=strategy, action=action, item_id=item, limit=limit or None
+            task_id=task,
+            since=since,
+            until=until,
+            strategy=strategy,
+            action=action,
+            item_id=item,
+            limit=limit or None,
+            every_kind=True,
         )
         only_cuts = strategy or action or item
         made = [] if only_cuts else opened.calls(task, since=since, until=until, limit=calls or None)

@@ -18,7 +18,7 @@ class Fit:
     cut: Cut | None = field(repr=False)
     """The cut that this call made, if it made one."""
     origins: list[int | None] = field(repr=False)
-    """For each message, its index among those passed in. None for the digest's own message."""
+    """For each message, its index among those passed in. None for a message that the planner added."""
     receipt: Receipt
     _billing: Billing = field(repr=False)
 

@@ -36,6 +36,9 @@ class AuditLog:
         self._approval.open(draft, proposal, delta.parent_id, seen, task.state.version)
         return None
 
+    def write_recall(self, task: Task, record: CutRecord) -> Cut | None:
+        return self._store.add_cut(record, version=task.state.version)
+
     def write_approved(self, review: Review, version: str | None) -> Cut | None:
         """The proposal exactly as it was approved."""
         record = CutRecord.model_validate(self._store.review_proposal(review.id)["record"])

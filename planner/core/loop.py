@@ -9,13 +9,14 @@ from eviction_planner.core.cut.result import CutResult, decide_cut
 from eviction_planner.core.cut.room import Room
 from eviction_planner.core.gate import pass_gate
 from eviction_planner.core.log import AuditLog
+from eviction_planner.core.recall.bring_back import Recaller
 from eviction_planner.core.review.approval import Approval
 from eviction_planner.core.scoring.scorer import Plan, PlanScorer
 from eviction_planner.core.scoring.session import HistorySession, ScorerResults
 from eviction_planner.core.task.tasks import Task
 from eviction_planner.core.watch import TokenLimits
 from eviction_planner.schemas.cuts import Cut, Trigger
-from eviction_planner.schemas.errors import CannotFit, StoreUnavailable
+from eviction_planner.schemas.errors import CannotFit, NotFound, StoreUnavailable
 from eviction_planner.schemas.plan import Scoring
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
@@ -42,6 +43,7 @@ class Loop:
             approval,
             log,
         )
+        self._recaller = Recaller(store, settings)
 
     def run(self, task: Task, output_tokens: int | None) -> tuple[Cut | None, TokenLimits]:
         """Nearly every call ends at step 1. Afterwards `task.branch` is the request to send."""
@@ -49,14 +51,19 @@ class Loop:
         for _ in range(_MOST_PASSES):
             limits, triggers = self._watch(task, output_tokens)
             result = self._attempt(task, limits, triggers) if triggers or task.state.reviews else _Uncut.SEND
+            if result is _Uncut.SEND and self._recaller.is_due(task):
+                result = self._bring_back(task, limits)
             if result is _Uncut.SEND:
                 return made, limits
             made = result if isinstance(result, Cut) else made
             task.refresh()
         raise StoreUnavailable(f"Other writers kept changing task {task.id!r}. Give each conversation its own task_id.")
 
-    def _steps_after_watch(self, task: Task, limits: TokenLimits, triggers: list[Trigger], must: bool) -> Cut | _Uncut:
-        room = self._take_inventory(task, limits, triggers, must)
+    def _steps_after_watch(
+        self, task: Task, limits: TokenLimits, triggers: list[Trigger], must: bool, wanted_tokens: int = 0
+    ) -> Cut | _Uncut:
+        """`wanted_tokens` is what is to be added to the request."""
+        room = self._take_inventory(task, limits, triggers, must, wanted_tokens)
         if room is None:
             return _Uncut.SEND
         session, plan = self._score(task, room)
@@ -69,15 +76,17 @@ class Loop:
         limits = watch.limits_for(task.facts, self._settings, output_tokens, task.calibration)
         return limits, watch.triggers(task.load, limits, task.facts, self._settings)
 
-    def _take_inventory(self, task: Task, limits: TokenLimits, triggers: list[Trigger], must: bool) -> Room | None:
+    def _take_inventory(
+        self, task: Task, limits: TokenLimits, triggers: list[Trigger], must: bool, wanted_tokens: int
+    ) -> Room | None:
         """Step 2: the tagged items, and the room for them. None if a cut would lose the cache and free little."""
         room = Room(task.cut_input(self._settings, limits, triggers))
         room.check_floor()
         if room.cut_input.is_token_cut and room.is_cramped and not task.warned_cramped:
             task.warned_cramped = True
             logger.warning("IMMUTABLE content fills task %r to the high mark, so cuts wait for the limit.", task.id)
-        if room.cut_input.is_token_cut and not must and room.can_wait(task.load.tokens):
-            return self._take_inventory(task, limits, triggers[1:], must) if triggers[1:] else None
+        if room.cut_input.is_token_cut and not must and room.can_wait(task.load.tokens + wanted_tokens):
+            return self._take_inventory(task, limits, triggers[1:], must, wanted_tokens) if triggers[1:] else None
         return room if must or room.changes_something else None
 
     def _score(self, task: Task, room: Room) -> tuple[HistorySession, Plan]:
@@ -99,20 +108,18 @@ class Loop:
 
     def _log(self, task: Task, result: CutResult) -> Cut | _Uncut:
         """Step 6: into the audit log, by way of a person if review is on."""
-        if result.messages == result.cut_input.messages:
+        if result.messages == result.cut_input.messages and not task.branch.recalled:
             return _Uncut.SEND
         return self._audit_log.write_cut(task, result) or _Uncut.LOOK_AGAIN
 
     def _attempt(self, task: Task, limits: TokenLimits, triggers: list[Trigger]) -> Cut | _Uncut:
         """A review of this history comes before a new cut, and a request that fits comes before a broken store."""
         refusal = watch.refusal(task.load, limits, task.facts)
-        fingerprint = task.branch.fingerprint
-        had_its_cut = fingerprint and fingerprint.seen.length == len(task.branch.original) and not refusal
         try:
             review = self._approval.of_cut(task)
             if self._approval.mark_stale_reviews(task.state.reviews, "cut", review, task.state.version):
                 return _Uncut.LOOK_AGAIN
-            if had_its_cut or not triggers:
+            if (task.branch.had_its_cut and not refusal) or not triggers:
                 return _Uncut.SEND
             if review is None:
                 return self._steps_after_watch(task, limits, triggers, must=refusal is not None)
@@ -131,6 +138,25 @@ class Loop:
                 lifted = task.calibration.model_copy(update={"ceiling_tokens": None})
                 self._store.set_calibration(task.id, task.model, lifted)
             raise
+
+    def _bring_back(self, task: Task, limits: TokenLimits) -> Cut | _Uncut:
+        """What a person's new turn asks about, after a cut if it has no room. The request fits without it."""
+        try:
+            addition = None if self._approval.of_cut(task) else self._recaller.addition(task, limits)
+            if addition is None:
+                return _Uncut.SEND
+            free_tokens = limits.high_tokens - task.load.tokens
+            needs_a_person = self._settings.review or task.state.reviews
+            if addition.wanted_tokens > free_tokens and not (task.branch.had_its_cut or needs_a_person):
+                result = self._steps_after_watch(task, limits, ["watermark"], False, addition.wanted_tokens)
+                if result is not _Uncut.SEND:
+                    return result
+            if record := addition.record(free_tokens):
+                self._audit_log.write_recall(task, record)
+                return _Uncut.LOOK_AGAIN
+        except (StoreUnavailable, CannotFit, NotFound) as error:
+            logger.warning("Nothing was brought back for the newest turn of task %r. %s", task.id, error)
+        return _Uncut.SEND
 
 
 def conclude(room: Room, session: HistorySession, scoring: Scoring) -> ScorerResults:

@@ -85,10 +85,24 @@ def from_fit(fit: Fit, messages: Sequence[AnyMessage], dicts: Sequence[Json]) ->
     fitted: list[AnyMessage] = []
     for sent, origin in zip(fit.messages, fit.origins, strict=True):
         if origin is None:
-            fitted.append(HumanMessage(sent["content"]))
+            fitted.append(_added(sent))
         else:
             fitted.append(messages[origin] if sent is dicts[origin] else _edited(messages[origin], sent))
     return fitted
+
+
+def _added(sent: Json) -> AnyMessage:
+    """A message of the planner's own: the digest, or what was brought back."""
+    if sent["role"] == "tool":
+        return ToolMessage(sent["content"], tool_call_id=sent["tool_call_id"])
+    if sent["role"] == "user":
+        return HumanMessage(sent["content"])
+    calls = [
+        {"id": call.id, "name": call.name, "args": json.loads(call.arguments)}
+        for call in FORMATS["chat"].read(sent).calls
+    ]
+    extras = {name: sent[name] for name in sent.keys() & {"reasoning_content"}}
+    return AIMessage(sent["content"] or "", tool_calls=calls, additional_kwargs=extras)
 
 
 def _edited(message: AnyMessage, sent: Json) -> AnyMessage:

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic_ai import messages as ai
 
 from eviction_planner.core.fit import Fit
+from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.integrations import chat
 from eviction_planner.schemas.base import Json
 
@@ -18,8 +19,6 @@ Unit = ai.ModelResponse | ai.ModelRequestPart
 
 _READ_BACK = (ai.LoadCapabilityReturnPart, ai.ToolSearchReturnPart)
 _RETRY_PARTS = ("retry-prompt", "retry-feedback")
-_BEFORE_ALL = -1
-"""In place of a message's index, for a digest that follows no message."""
 
 
 class Units:
@@ -59,25 +58,58 @@ class Units:
         if fit.receipt.cut_id is None:
             return list(self._messages)
         stayed: dict[int, Any] = {}
-        digests: dict[int, ai.ModelRequest] = {}
+        before: dict[int, list[ai.ModelMessage]] = {}
+        added: list[Json] = []
         shown = set(self._recorders)
-        holder = _BEFORE_ALL
         for sent, origin in zip(fit.messages, fit.origins, strict=True):
             if origin is None:
-                digests[holder] = ai.ModelRequest([ai.UserPromptPart(sent["content"])])
-            else:
-                unit = self.units[origin]
-                stayed[id(unit)] = unit if sent is dicts[origin] else _edited(unit, sent)
-                holder = self._holders[origin]
-                shown.add(holder)
-        fitted = [digests.get(_BEFORE_ALL)]
+                added.append(sent)
+                continue
+            unit = self.units[origin]
+            stayed[id(unit)] = kept = unit if sent is dicts[origin] else _edited(unit, sent)
+            shown.add(self._holders[origin])
+            if added:
+                before[id(kept)], added = _added(added), []
+        fitted: list[ai.ModelMessage] = []
         for index in sorted(shown):
             message = self._messages[index]
-            fitted += (
-                stayed[id(message)] if message.kind == "response" else _request(message, stayed),
-                digests.get(index),
-            )
-        return [message for message in fitted if message is not None]
+            if message.kind == "response":
+                fitted += (*before.get(id(stayed[id(message)]), ()), stayed[id(message)])
+            else:
+                fitted += _around(_request(message, stayed), before)
+        return fitted + _added(added)
+
+
+def _added(messages: Sequence[Json]) -> list[ai.ModelMessage]:
+    """The planner's own messages: the digest, or what was brought back."""
+    added: list[ai.ModelMessage] = []
+    tools: dict[str, str] = {}
+    for sent in messages:
+        if calls := FORMATS["chat"].read(sent).calls:
+            tools = {call.id: call.name for call in calls}
+            added.append(ai.ModelResponse([ai.ToolCallPart(call.name, call.arguments, call.id) for call in calls]))
+        elif call_id := sent.get("tool_call_id"):
+            added.append(ai.ModelRequest([ai.ToolReturnPart(tools[call_id], sent["content"], call_id)]))
+        elif sent["role"] == "assistant":
+            added.append(ai.ModelResponse([ai.TextPart(sent["content"])]))
+        else:
+            added.append(ai.ModelRequest([ai.UserPromptPart(sent["content"])]))
+    return added
+
+
+def _around(request: ai.ModelRequest, before: dict[int, list[ai.ModelMessage]]) -> list[ai.ModelMessage]:
+    """The request, split wherever messages were added before one of its parts."""
+    if before.keys().isdisjoint(map(id, request.parts)):
+        return [request]
+    pieces: list[ai.ModelMessage] = []
+    parts: list[ai.ModelRequestPart] = []
+    for part in sorted(request.parts, key=_is_result, reverse=True):
+        if id(part) in before:
+            pieces += [replace(request, parts=parts)] if parts else []
+            pieces += before[id(part)]
+            parts = []
+        parts.append(part)
+    return [*pieces, request if len(parts) == len(request.parts) else replace(request, parts=parts)]
 
 
 def _is_record(part: ai.ModelRequestPart) -> bool:

@@ -3,9 +3,11 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from eviction_planner import Planner
 from eviction_planner.cli.main import app
 from eviction_planner.schemas.errors import NotFound, StoreUnavailable
 from eviction_planner.store.database import Store
+from support.histories import talk, tool_loop, user
 from support.records import add, attempt, call, event, record
 from support.sql import run_sql
 
@@ -35,6 +37,15 @@ def test_log_shows_what_left_why_and_the_cache_read_share(evict):
         assert expected in shown
     assert "the newest round" not in shown
     assert "the newest round" in evict("log", "--action", "kept")
+
+
+def test_log_shows_what_was_brought_back(evict, sqlite_url):
+    history = [user("Audit."), *tool_loop("chat", 30), *talk("chat", "end", "Done.", "What was tool3x4 about?")]
+    with Planner("gpt-4o", context_limit=3000, store=sqlite_url) as planner:
+        for length in (-2, None):
+            planner.fit(history[:length], task_id="asked")
+    assert "trigger: question" in evict("log", "asked")
+    assert 'It has "tool3x4"' in evict("log", "--action", "recalled")
 
 
 def test_log_filters_and_prints_json(evict, store):

@@ -268,9 +268,26 @@ def test_text_edited_in_place_is_never_sent_again(bench, run, choose):
     assert authors(harness.call().sent) <= authors(harness.history)
 
 
+def without_what_came_back(exchange):
+    """It is a run of the planner's own messages, from the one with its notice on."""
+    rest, is_back = [], False
+    for message, origin in zip(exchange.sent, exchange.fit.origins, strict=True):
+        is_back = origin is None and (is_back or "brought back automatically" in json.dumps(message))
+        rest += [] if is_back else [message]
+    return replace(exchange, request={"messages": rest})
+
+
+@in_every_run
+def test_a_tools_text_comes_back_in_no_other_voice(bench, run):
+    roles = ("assistant", "user", "system", "developer") if run.style == "tools" else ("assistant",)
+    for exchange in bench.exchanges(run):
+        written = set(spoken(exchange.sent, *roles)) - set(spoken(exchange.original, *roles))
+        assert not any(map(TOOL_TEXT.search, written))
+
+
 @in_every_run
 def test_a_tools_text_gains_no_authority(bench, run):
-    for exchange in bench.exchanges(run):
+    for exchange in map(without_what_came_back, bench.exchanges(run)):
         assert set(spoken(exchange.sent, "assistant")) <= set(spoken(exchange.original, "assistant"))
         assert in_order(of_type(exchange.sent, CALLS), of_type(exchange.original, CALLS))
         if run.style == "tools":

@@ -38,6 +38,33 @@ def test_words_bring_back_the_line_with_its_neighbours_its_source_and_the_gaps(s
     assert "\n".join(lines[1:-1]) in LEDGER
 
 
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("The parcels were refunded.", "refunding a parcel"),
+        ("She tells stories.", "the story"),
+        ("Die Rechnungen sind bezahlt.", "wo ist die Rechnung"),
+        ("Les réunions sont annulées.", "quand est la réunion"),
+        ("Compramos las entradas.", "¿dónde está la entrada?"),
+        ("Мы отправили посылку.", "где посылки"),
+    ],
+)
+def test_a_word_is_found_in_its_other_forms(store, text, query):
+    add(store, {1: text, 2: "Nothing else happened."})
+    assert ask(store, query) == f"[m1 result] lookup\n{text}"
+
+
+def test_a_word_that_only_starts_alike_is_not_a_match(store):
+    add(store, {1: "The portrait is ready."})
+    assert ask(store, "the port") == NO_MATCH
+
+
+def test_a_stale_line_is_not_shown_without_its_correction(store):
+    add(store, {1: "warfarin dose: 10 mg daily", 7: "Correction: the warfarin dose was misread, and is 1 mg."})
+    assert "is 1 mg" in ask(store, "warfarin dose daily", max_tokens=80)
+    assert "10 mg" not in ask(store, "warfarin dose daily", max_tokens=20)
+
+
 def test_distant_lines_are_never_shown_as_neighbours(store):
     add(store, {12: LEDGER})
     runs = ask(store, "2010 2500").split(GAP)[1:-1]

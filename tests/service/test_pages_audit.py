@@ -2,6 +2,7 @@ import pytest
 
 from eviction_planner.service.pages import chart
 from support import records
+from support.histories import talk, tool_loop, user
 from support.pages import TOKENS, Page
 from support.records import add, attempt, call, event, passage
 
@@ -30,6 +31,15 @@ def test_a_stranger_gets_the_sign_in_page_and_no_content(service, store):
         assert "private" not in page.text
     assert store.review("r1").status == "pending"
     assert service.http.get("/static/style.css").status_code == 200
+
+
+def test_what_was_brought_back_is_listed_with_the_cuts_and_has_a_page(service):
+    history = [user("Audit."), *tool_loop("chat", 60), *talk("chat", "end", "Done.", "What was tool3x4 about?")]
+    service.planner.fit(history[:-2], task_id="run", model="gpt-4o")
+    service.planner.fit(history, task_id="run", model="gpt-4o")
+    (entry,) = service.planner.store.cuts(kind="recall")
+    assert f"Recall {entry.id}" in Page(service, "/tasks/run").text
+    assert "tool3x4" in Page(service, f"/cuts/{entry.id}").all("pre")[0].text
 
 
 def test_a_wrong_token_is_told_on_the_sign_in_page(service):

@@ -37,13 +37,15 @@ class ArchiveDelta(Frozen):
             else settled
         )
         # The opening system messages may have changed since, as no hash covers them.
-        opening = next((each.position for each in branch.messages if each.message.role != "system"), 0)
+        opening = next((each.position for each in branch.own_messages if each.message.role != "system"), 0)
         return cls.model_construct(
             parent_id=branch.cut_id,
             seen=original.prefix(len(original)),
             hashes={length: original.hash(length) for length in range(settled, len(original) + 1)},
             messages={
-                each.position: each.parsed.raw for each in branch.messages if not opening <= each.position < archived
+                each.position: each.parsed.raw
+                for each in branch.own_messages
+                if not opening <= each.position < archived
             },
             tools=task.fields.tools,
             system=task.fields.system,
@@ -75,7 +77,9 @@ def proposal_of(result: CutResult, delta: ArchiveDelta) -> Proposal:
         model=conditions.model,
         format=conditions.format,
         window_tokens=conditions.limits.window_tokens,
-        tokens_before=scale.corrected(conditions.fixed_tokens + cut_input.tokens(cut_input.messages)),
+        tokens_before=scale.corrected(
+            conditions.fixed_tokens + conditions.recalled_tokens + cut_input.tokens(cut_input.messages)
+        ),
         tokens_after=scale.corrected(result.load.tokens),
         events=result.events,
     )

@@ -31,6 +31,7 @@ class Room:
     def _first_edit(self) -> int:
         batch = self.batch
         end = self.cut_input.messages[-1].position + 1
+        end = self.cut_input.conditions.first_recall or end
         if self.moves_digest:
             end = min([end, *(each.position for each in self.cut_input.lone_digest)])
         for item, messages in takewhile(lambda pair: pair[0].position < end, batch.whole.items()):

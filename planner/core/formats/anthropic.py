@@ -1,5 +1,6 @@
 """Anthropic Messages."""
 
+import json
 from collections.abc import Collection
 from typing import Any
 
@@ -89,6 +90,11 @@ class Anthropic(Format):
         while content and content[-1].get("type") in _THINKING:  # a message may not end in it
             content.pop()
         return message | {"content": content}
+
+    def tool_round(self, call: ToolCall, result: str) -> list[Json]:
+        use = {"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)}
+        back = {"type": "tool_result", "tool_use_id": call.id, "content": result}
+        return [{"role": "assistant", "content": [use]}, {"role": "user", "content": [back]}]
 
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"name": name, "description": description, "input_schema": parameters}

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from eviction_planner.core.formats.message import Media, Message, Path, Role, Text
+from eviction_planner.core.formats.message import Media, Message, Path, Role, Text, ToolCall
 from eviction_planner.schemas.audit import OriginalRequest
 from eviction_planner.schemas.base import FormatName, Json
 
@@ -75,6 +75,17 @@ class Format(ABC):
 
     def user_message(self, text: str) -> Json:
         return {"role": "user", "content": text}
+
+    def agent_message(self, text: str) -> Json:
+        return {"role": "assistant", "content": text}
+
+    def styled_like(self, message: Json, model_turn: Json) -> Json:
+        """A message that we wrote, with any field that the server of `model_turn` demands of the model's messages."""
+        return message
+
+    @abstractmethod
+    def tool_round(self, call: ToolCall, result: str) -> list[Json]:
+        """A call of a function, whose arguments are a JSON object, and its result."""
 
     def request(self, parts: OriginalRequest) -> Json:
         _, model, system, tools, messages = parts

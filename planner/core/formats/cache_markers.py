@@ -109,7 +109,7 @@ class _Markers:
         for index in reversed(range(self._opening + 1, len(self._positioned))):
             message = self._positioned[index].message
             blocks += len([*message.texts, *message.media, *message.calls, *message.results, *message.reasoning])
-            if message.role == "assistant":
+            if message.role == "assistant" and self._positioned[index].change != "recalled":
                 return index - 1 if blocks >= self._rules.lookback else None
         return None
 

@@ -55,6 +55,22 @@ class Chat(Format):
         rest = {field: value for field, value in message.items() if field != "thinking_blocks"}
         return rest if rest.get("content") or rest.get("tool_calls") else None
 
+    def styled_like(self, message: Json, model_turn: Json) -> Json:
+        """In thinking mode, DeepSeek and Kimi refuse a model's message that lacks `reasoning_content`."""
+        is_needed = message["role"] == "assistant" and model_turn.get("reasoning_content")
+        return message | {"reasoning_content": " "} if is_needed else message
+
+    def tool_round(self, call: ToolCall, result: str) -> list[Json]:
+        function = {"name": call.name, "arguments": call.arguments}
+        return [
+            {
+                "role": "assistant",
+                "content": None,
+                "tool_calls": [{"id": call.id, "type": "function", "function": function}],
+            },
+            {"role": "tool", "tool_call_id": call.id, "content": result},
+        ]
+
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 

@@ -90,6 +90,12 @@ class Responses(Format):
     def opens_turn(self, previous: Message | None, message: Message) -> bool:
         return message.role == "assistant" and (previous is None or previous.role != "assistant")
 
+    def tool_round(self, call: ToolCall, result: str) -> list[Json]:
+        return [
+            {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments},
+            {"type": "function_call_output", "call_id": call.id, "output": result},
+        ]
+
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}
 

@@ -35,6 +35,10 @@ class Conditions(Frozen):
     thinks_manually: bool
     digest: Digest
     """The one that the cut in force left."""
+    recalled_tokens: int = 0
+    """Of what was brought back since. It is not among the messages, and every cut takes it away."""
+    first_recall: int | None = None
+    """The position of the first turn for which anything was."""
 
 
 class StoredCutInput(Frozen):

@@ -71,3 +71,11 @@ def _looks_typed(message: Message) -> bool:
     if _LABELLED.match(text) or _STRUCTURED.match(text):
         return False
     return sum(character.isalpha() or character in " ,.'" for character in text) > 0.7 * len(text)
+
+
+def ends_with_person(messages: list[PositionedMessage], setting: str, declares_tools: bool) -> bool:
+    """Whether the last message is a person's turn. It reads only the last few, since it is asked at every call."""
+    last = messages[-1]
+    if last.message.role != "user" or last.change:
+        return False
+    return last.position not in observations(messages[-12:], setting, declares_tools)

@@ -5,7 +5,7 @@ harness has replaced its history with ours, in what it sent. So nothing is remem
 restart would lose, and a fork or an edit finds only the cuts that it shares.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +14,8 @@ from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessag
 from eviction_planner.core.formats.plain import canonical, hash_of, plain_copy
 from eviction_planner.core.models.tokens import TokenCounter
 from eviction_planner.core.task.history import History
+from eviction_planner.core.task.own_history import OwnHistory
+from eviction_planner.schemas.audit import TaskState
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import CutFingerprint, Layout, Prefix
 
@@ -26,7 +28,7 @@ class Original:
     They are the same, unless those messages open with the layout of the cut `base`.
     """
 
-    def __init__(self, history: History, base: tuple[CutFingerprint, Layout] | None = None) -> None:
+    def __init__(self, history: OwnHistory, base: tuple[CutFingerprint, Layout] | None = None) -> None:
         self._history = history
         self._shift = base[0].replaces.length - base[0].sent.length if base else 0
         self._start = base[0].replaces.length if base else 0
@@ -38,7 +40,7 @@ class Original:
         return len(self._history.entries) + self._shift
 
     def index(self, position: int) -> int | None:
-        """Where a message stands among those passed. None if the harness has dropped it."""
+        """Where a message stands among the history's entries. None if the harness has dropped it."""
         return position - self._shift if position >= self._start else self._indexes.get(position)
 
     def entries(self) -> Iterator[tuple[int, ParsedMessage]]:
@@ -75,46 +77,56 @@ class Original:
 class Branch:
     """The request as it stands, with running totals, so that an ordinary call adds only its new messages."""
 
-    def __init__(
-        self,
-        history: History,
-        counter: TokenCounter,
-        fingerprints: Mapping[int, CutFingerprint],
-        pins: frozenset[str],
-        layouts: Layouts,
-    ) -> None:
-        self.history, self.counter = history, counter
-        self.original, self.cut_id = _find_cut(history, fingerprints, pins, layouts)
-        self.fingerprint = None if self.cut_id is None else fingerprints[self.cut_id]
+    def __init__(self, history: History, counter: TokenCounter, state: TaskState, layouts: Layouts) -> None:
+        self.history, self.counter, self._layouts = history, counter, layouts
+        self.own = OwnHistory(history, {each for recall in state.recalls.values() for each in recall.added})
+        self.original, self.cut_id = _find_cut(self.own, state.fingerprints, state.pins, layouts)
+        self.fingerprint = None if self.cut_id is None else state.fingerprints[self.cut_id]
         self.layout = Layout() if self.cut_id is None else layouts(self.cut_id)
         self.messages: list[PositionedMessage] = []
+        self.own_messages: list[PositionedMessage] = []
+        """The same without what was brought back. The next cut is made of these."""
         self.origins: list[int | None] = []
         self.tokens = self.size_bytes = self.image_count = 0
         self.result_counts = Counter[str]()
         """By tool, the results that a cut could still empty."""
         self.marked: list[int] = []
-        """Which of `placed` carry cache markers."""
+        """Which of `messages` carry cache markers."""
+        self.recalled: dict[int, int] = {}
+        """By the position of a person's turn, the id of what was brought back for it."""
+        self._recalls: defaultdict[int, dict[str, int]] = defaultdict(dict)
+        for recall_id, recall in state.recalls.items():
+            if recall.parent_id == self.cut_id:
+                self._recalls[recall.position][recall.place] = recall_id
         self._tools: dict[str, str] = {}
-        self._cut_points = {fingerprint.anchor.length for fingerprint in fingerprints.values()}
+        self._cut_points = {fingerprint.anchor.length for fingerprint in state.fingerprints.values()}
         self._length = self.fingerprint.replaces.length if self.fingerprint else 0
         for slot in self.layout.slots:
-            origin = None if slot.change == "inserted" else self.original.index(slot.position)
-            parsed = ParsedMessage(slot.message, history.form) if slot.message else history.entries[origin or 0]
-            self._add(PositionedMessage(parsed, slot.position, slot.turn, origin, slot.change))
-        self.extend()
+            index = None if slot.change == "inserted" else self.original.index(slot.position)
+            parsed = ParsedMessage(slot.message, history.form) if slot.message else self.own.entries[index or 0]
+            origin = None if index is None else self.own.origin(index)
+            self._place(PositionedMessage(parsed, slot.position, slot.turn, origin, slot.change))
+        self._extend()
 
     @property
     def turns(self) -> int:
         return self.messages[-1].turn
 
-    def extend(self) -> None:
-        entries, form = self.history.entries, self.history.form
-        for position in range(self._length, len(self.original)):
-            origin = position - len(self.original) + len(entries)
-            previous = self.messages[-1] if self.messages else None
-            opens = form.opens_turn(previous.message if previous else None, entries[origin].message)
-            self._add(PositionedMessage(entries[origin], position, (previous.turn if previous else 0) + opens, origin))
-        self._length = len(self.original)
+    @property
+    def had_its_cut(self) -> bool:
+        """Whether the cut in force was made for a history of this very length."""
+        return self.fingerprint is not None and self.fingerprint.seen.length == len(self.original)
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._tools)
+
+    def grow(self) -> bool:
+        """Takes in the new messages. False if it must be made afresh, as when a replayed run meets a known cut."""
+        if not self.own.grow() or not self._cut_points.isdisjoint(range(self._length + 1, len(self.original) + 1)):
+            return False
+        self._extend()
+        return True
 
     def outgoing(self, passed: Sequence[Any]) -> list[Json]:
         """Promise 7: what was not changed is the caller's own object, and the rest are copies that it may keep."""
@@ -126,9 +138,27 @@ class Branch:
             for origin, each in zip(self.origins, self.messages, strict=True)
         ]
 
-    def may_meet_a_cut(self) -> bool:
-        """Whether the history has grown to where a known cut was made, as when a run is replayed."""
-        return not self._cut_points.isdisjoint(range(self._length + 1, len(self.original) + 1))
+    def _extend(self) -> None:
+        entries, form = self.own.entries, self.history.form
+        for position in range(self._length, len(self.original)):
+            index = position - len(self.original) + len(entries)
+            previous = self.own_messages[-1] if self.own_messages else None
+            opens = form.opens_turn(previous.message if previous else None, entries[index].message)
+            turn = (previous.turn if previous else 0) + opens
+            self._place(PositionedMessage(entries[index], position, turn, self.own.origin(index)))
+        self._length = len(self.original)
+
+    def _place(self, each: PositionedMessage) -> None:
+        """Adds a message of the history, after whatever was brought back for it."""
+        recalls = self._recalls.get(each.position)
+        recall_id = recalls.get(place_hash(self.own_messages[-1], each)) if recalls else None
+        self.own_messages.append(each)
+        if recall_id is not None:
+            self.recalled[each.position] = recall_id
+            for slot in self._layouts(recall_id).slots:
+                added = ParsedMessage(slot.message or {}, self.history.form)
+                self._add(PositionedMessage(added, each.position, each.turn, None, slot.change))
+        self._add(each)
 
     def _add(self, each: PositionedMessage) -> None:
         parsed = each.parsed
@@ -142,12 +172,17 @@ class Branch:
         for call in parsed.message.calls:
             self._tools[call.id] = call.name
         for result in parsed.message.results:
-            if holds_content(result) and each.change != "carrier":
+            if holds_content(result) and each.change not in ("carrier", "recalled"):
                 self.result_counts[self._tools.get(result.call_id, "")] += 1
 
 
+def place_hash(before: PositionedMessage, turn: PositionedMessage) -> str:
+    """By which a person's turn is known. It is alike whether the harness keeps its own messages or ours."""
+    return hash_of(before.parsed.hash + turn.parsed.hash)
+
+
 def _find_cut(
-    history: History, fingerprints: Mapping[int, CutFingerprint], pins: frozenset[str], layouts: Layouts
+    history: OwnHistory, fingerprints: Mapping[int, CutFingerprint], pins: frozenset[str], layouts: Layouts
 ) -> tuple[Original, int | None]:
     """The newest cut that was made for this history, or for a start of it."""
 

@@ -31,6 +31,7 @@ from eviction_planner.store.forks import after_fork
 MAX_TASK_ID_CHARACTERS = 500
 _ACTIVITY_SECONDS = 600
 """How stale the time of a task's last call may get. Writing it at every call would cost more than the call."""
+_SPARE_LAYOUTS = 3
 _TASK_BYTES = 8_000
 _ENTRY_BYTES = 2_000
 
@@ -68,11 +69,10 @@ class Task:
             self.changes.append("the model")
             self.model, self.facts, self.counter = model, facts_for(model), counter_for(model)
         self.changes += self.fields.update(request, self.history.form, self.counter)
-        if pins := self._pins(pinned):
-            self.refresh()
-            if not pins <= self.state.pins:
-                self._store.add_pins(self.id, pins)
         self.refresh()
+        if not (pins := self._pins(pinned)) <= self.state.pins:
+            self._store.add_pins(self.id, pins)
+            self.refresh()
 
     def _pins(self, pinned: Iterable[int]) -> set[str]:
         entries = self.history.entries
@@ -82,25 +82,25 @@ class Task:
         for index in indexes:
             if type(index) is not int or not -len(entries) <= index < len(entries):
                 raise InvalidSettings(f"`pinned` holds {index!r:.40}, which is no index into {len(entries)} messages.")
-        return {entries[index].pin for index in indexes} - {""}
+        return {entries[index].pin for index in indexes if entries[index].hash not in self.branch.own.added} - {""}
 
     def refresh(self) -> None:
         """Promise 5: one small row tells whether another process has changed the task."""
         row = self.row = self._store.task(self.id)
         if (row.version if row else None) != self.state.version:
             self.state, self._stale = self._store.state(self.id), True
-            self._layouts.clear()
-        if self._stale or self.branch.may_meet_a_cut():
-            self._stale = True  # stays so if the store fails below
-            self.branch = Branch(self.history, self.counter, self.state.fingerprints, self.state.pins, self._layout)
-            self._stale = False
-        else:
-            self.branch.extend()
+        is_stale, self._stale = self._stale, True  # stays so if the store fails below
+        if is_stale or not self.branch.grow():
+            self.branch = Branch(self.history, self.counter, self.state, self._layout)
+            used = {self.branch.cut_id, *self.branch.recalled.values()}
+            unused = [each for each in self._layouts if each not in used]
+            for cut_id in unused[: -_SPARE_LAYOUTS if self.state.fingerprints else None]:
+                del self._layouts[cut_id]
+        self._stale = False
 
     def _layout(self, cut_id: int) -> Layout:
+        """An id is never given twice, so what was read stays true."""
         if cut_id not in self._layouts:
-            if len(self._layouts) > 3:
-                self._layouts.clear()
             self._layouts[cut_id] = self._store.layout(cut_id)
         return self._layouts[cut_id]
 
@@ -117,6 +117,10 @@ class Task:
     @property
     def calibration(self) -> Calibration:
         return self.row.calibrations.get(self.model, UNCALIBRATED) if self.row else UNCALIBRATED
+
+    @property
+    def has_tools(self) -> bool:
+        return self.branch.has_calls or bool(self.fields.tools)
 
     @property
     def load(self) -> Load:
@@ -148,14 +152,16 @@ class Task:
             recall_tool=RECALL_TOOL if fields.declares(RECALL_TOOL) else None,
             thinks_manually=fields.thinks_manually,
             digest=branch.layout.digest,
+            recalled_tokens=branch.tokens - sum(each.parsed.tokens(self.counter) for each in branch.own_messages),
+            first_recall=min(branch.recalled, default=None),
         )
         shortened = [
             each.position
-            for each in branch.messages
+            for each in branch.own_messages
             if each.change == "shortened" and (each.message.role == "assistant" or gaps.is_clipped(each.message))
         ]
         originals = self._store.messages(branch.cut_id, shortened) if branch.cut_id and shortened else {}
-        return CutInput(conditions, [*branch.messages], settings, originals)
+        return CutInput(conditions, [*branch.own_messages], settings, originals)
 
     def archive_search(self) -> Search:
         """Over what has left the branch as it stands now."""

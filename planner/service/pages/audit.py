@@ -46,7 +46,7 @@ def task_page(
     if not summaries:
         raise _no_task(store, task_id)
     calls = store.calls(task_id)
-    cuts = store.cuts(task_id=task_id, before_id=before, limit=_CUTS_A_PAGE + 1)
+    cuts = store.cuts(task_id=task_id, every_kind=True, before_id=before, limit=_CUTS_A_PAGE + 1)
     shown = cuts[-_CUTS_A_PAGE:]
     window_tokens = next((cut.window_tokens for cut in reversed(cuts) if cut.kind == "cut"), None)
     return render(
@@ -69,7 +69,7 @@ def cut_page(
 ) -> Response:
     store = planner.store
     cut = store.cut(cut_id)
-    digest = store.layout(cut_id).digest if cut.kind == "cut" else None
+    digest = store.layout(cut_id).digest if cut.kind in ("cut", "recall") else None
     has_digest = digest and (digest.checkpoint or digest.excerpts)
     return render(
         request,

@@ -1,0 +1,23 @@
+"""Getting back what left: `recall` for the agent, `why` for people, and `bring_back` for a person's new turn."""
+
+from eviction_planner.core.recall.findings import why
+from eviction_planner.core.recall.tool import (
+    NO_MATCH,
+    NOTHING_EVICTED,
+    RECALL_DESCRIPTION,
+    RECALL_PARAMETERS,
+    RECALL_TOOL,
+    recall,
+    recall_on_branch,
+)
+
+__all__ = [
+    "NOTHING_EVICTED",
+    "NO_MATCH",
+    "RECALL_DESCRIPTION",
+    "RECALL_PARAMETERS",
+    "RECALL_TOOL",
+    "recall",
+    "recall_on_branch",
+    "why",
+]

@@ -1,0 +1,44 @@
+"""Decides whether a call gets anything back from the archive."""
+
+from eviction_planner.core.inventory.speakers import PIN_PREFIX, ends_with_person
+from eviction_planner.core.recall.addition import Addition
+from eviction_planner.core.recall.question import answer_for, asks
+from eviction_planner.core.recall.sources import Archive
+from eviction_planner.core.task.tasks import Task
+from eviction_planner.core.watch import TokenLimits
+from eviction_planner.schemas.settings import Settings
+from eviction_planner.store.database import Store
+
+_ROUND_ROLES = ("assistant", "tool")
+
+
+class Recaller:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings = store, settings
+
+    def is_due(self, task: Task) -> bool:
+        """Whether something has left, and the request ends with a person's turn that has had nothing yet."""
+        branch, settings = task.branch, self._settings
+        if branch.cut_id is None or not settings.recall_tokens or branch.messages[-1].position in branch.recalled:
+            return False
+        messages = branch.own_messages
+        if len(messages) < 2 or not ends_with_person(messages, settings.user_messages, task.has_tools):
+            return False
+        # In the middle of the agent's work, a user message is more often a harness's note, and may come at every call.
+        before = next((each.message.role for each in reversed(messages) if each.message.role in _ROUND_ROLES), None)
+        return before == "assistant" or asks(messages[-1].message.text)
+
+    def addition(self, task: Task, limits: TokenLimits) -> Addition | None:
+        """None unless the turn concerns what has left."""
+        branch, turn = task.branch, task.branch.own_messages[-1]
+        if (
+            branch.cut_id is None
+            or turn.parsed.pin in task.state.pins
+            or turn.message.text.lstrip().startswith(PIN_PREFIX)
+        ):
+            return None  # a pinned turn stays exactly as it is, and is a rule and not a question
+        decisions = (review.decision for review in self._store.reviews(status="approved", task_id=task.id))
+        barred = {item_id for decision in decisions if decision for item_id in decision.evict}
+        archive = Archive(self._store, task.id, self._store.branch(task.id, branch.cut_id), barred)
+        answer = answer_for(archive, branch.messages)
+        return answer and Addition(task, answer, self._settings, self._store, limits)
