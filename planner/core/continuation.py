@@ -19,7 +19,7 @@ from eviction_planner.core.watch import too_many_tokens
 from eviction_planner.schemas.continuation import Continuation, EvictedElement, PreservedElement, SummarizedElement
 from eviction_planner.schemas.cuts import Layout, event_of
 from eviction_planner.schemas.digest import Digest, StateCheckpoint
-from eviction_planner.schemas.plan import Scoring
+from eviction_planner.schemas.plan import IMMUTABLE, Scoring
 from eviction_planner.schemas.settings import Settings
 
 LEAST_OUTPUT_TOKENS = 300
@@ -129,7 +129,9 @@ class _Payload:
         for item in cut_input.inventory:
             item_id, score = item.item_id, self._scores[item.item_id]
             if item_id in kept:
-                events.append(event_of(item, score, "kept", kept[item_id].preservation_reason, item.tokens))
+                reason = kept[item_id].preservation_reason  # a scorer's may quote the run, and a rule must not
+                rule = "among the best that fit" if reason == score.reasoning and IMMUTABLE not in item.tags else reason
+                events.append(event_of(item, score, "kept", rule, item.tokens))
             else:
                 rest = summarized.get(item_id, "") + "".join(each.text for each in quoted[item_id])
                 tokens_kept = min(cut_input.counter.text(rest), item.tokens)

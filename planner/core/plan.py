@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from eviction_planner.core.cut.edits import Edits
 from eviction_planner.core.inventory.item import clipped
+from eviction_planner.core.models.credentials import masked
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.review.proposal import Draft, Proposal
 from eviction_planner.core.scoring.order import best_first
@@ -41,9 +42,10 @@ def read_inventory(items: Iterable[InventoryItem | Mapping[str, Any]], model: st
         if index >= MAX_ITEMS:
             raise InvalidHistory(f"The inventory is over the limit of {MAX_ITEMS:,} items.")
         try:
-            inventory.append(InventoryItem.model_validate(_with_measures(item, model)))
+            given = InventoryItem.model_validate(_with_measures(item, model))
         except ValidationError as error:
             raise InvalidHistory(f"items[{index}] is not an inventory item. {first_problem(error)}.") from None
+        inventory.append(given.model_copy(update={"content_summary": masked(given.content_summary)}))
         if isinstance(item, Mapping) and "content" in item:
             contents[inventory[-1].item_id] = item["content"]
     for item_id, count in Counter(item.item_id for item in inventory).most_common(1):
@@ -118,6 +120,6 @@ class PlanDraft(Draft):
             wanted = item.item_id in kept and PROTECTED not in item.tags and not scoring.guidance.by_age
             for needed in (by_id[each] for each in item.depends_on if wanted and each in by_id):
                 if needed.item_id not in kept and needed.tokens <= free_tokens:
-                    kept[needed.item_id] = f"{item.item_id} depends on it"
+                    kept[needed.item_id] = "a kept item depends on it"
                     free_tokens -= needed.tokens
         return kept

@@ -47,7 +47,7 @@ class ArchiveDelta(Frozen):
                 for each in branch.own_messages
                 if not opening <= each.position < archived
             },
-            tools=task.fields.tools,
+            tools=task.fields.tools_to_store,
             system=task.fields.system,
         )
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from eviction_planner.core.formats.message import Media, Message, Path, Role, Text, ToolCall
+from eviction_planner.core.formats.tool_credentials import without_credentials
 from eviction_planner.schemas.audit import OriginalRequest
 from eviction_planner.schemas.base import FormatName, Json
 
@@ -89,6 +90,7 @@ class Format(ABC):
 
     def request(self, parts: OriginalRequest) -> Json:
         _, model, system, tools, messages = parts
+        tools = without_credentials(tools)  # the first release stored them
         fields = {"model": model, self.system_field: system, "tools": tools, self.messages_field: messages}
         return {name: value for name, value in fields.items() if value}
 

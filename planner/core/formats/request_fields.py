@@ -9,6 +9,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from eviction_planner.core.formats.base import Format, Malformed, blocks, json_text, objects
 from eviction_planner.core.formats.message import Message
 from eviction_planner.core.formats.plain import canonical, plain_copy
+from eviction_planner.core.formats.tool_credentials import without_credentials
 from eviction_planner.core.models.tokens import TokenCounter
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import InvalidHistory
@@ -61,6 +62,10 @@ class RequestFields:
     @property
     def tools(self) -> list[Json]:
         return [tool for name in _TOOL_FIELDS for tool in objects(self.value(name))]
+
+    @property
+    def tools_to_store(self) -> list[Json]:
+        return without_credentials(self.tools)
 
     @property
     def system(self) -> str | list[Json] | None:

@@ -9,11 +9,14 @@ from typing import Literal, NamedTuple
 from eviction_planner.core.formats import gaps
 from eviction_planner.core.formats.message import Message, Path
 from eviction_planner.core.formats.parsed import PositionedMessage
+from eviction_planner.core.models.credentials import masked
 from eviction_planner.schemas.digest import Passage, Voice, item_id_at
 from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED
 
 SourceType = Literal["system", "task", "user", "assistant", "tool_round", "observation_round", "digest"]
 
+_MASKED_CHARACTERS = 4_000
+"""Far enough past a summary's end to see the whole of a credential that starts in it."""
 _SUMMARY_CHARACTERS = 100
 
 
@@ -80,9 +83,7 @@ class Item:
     def summary(self) -> str:
         """The start of the action and of the result."""
         calls = "; ".join(
-            f"{call.name} {call.arguments[:_SUMMARY_CHARACTERS]}"
-            for each in self.messages
-            for call in each.message.calls
+            f"{call.name} {clipped(call.arguments)}" for each in self.messages for call in each.message.calls
         )
         action = calls or next((passage.text for passage in self.passages if passage.voice != "result"), "")
         result = next((passage.text for passage in self.passages if passage.voice == "result"), "")
@@ -115,7 +116,7 @@ class Item:
 
 
 def clipped(text: str) -> str:
-    return " ".join(text[: 4 * _SUMMARY_CHARACTERS].split())[:_SUMMARY_CHARACTERS]
+    return " ".join(masked(text[:_MASKED_CHARACTERS])[: 4 * _SUMMARY_CHARACTERS].split())[:_SUMMARY_CHARACTERS]
 
 
 def labelled_text(passages: Iterable[Passage]) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from eviction_planner.core.models.credentials import masked
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.usage import read_usage
 from eviction_planner.schemas.base import Json
@@ -70,14 +71,14 @@ def complete(
     max_tokens: int,
     settings: Settings,
 ) -> Reply | Failure:
-    """Asks for `reply_type` as a strict schema, if one is given and the model takes it."""
+    """Asks for `reply_type` as a strict schema, if one is given and the model takes it. No credential is sent."""
     litellm = load_litellm()
     with _SHARED_GLOBALS.borrowed(litellm):
         try:
             response = litellm.completion(
                 model=model,
                 # A lone surrogate cannot be sent as UTF-8.
-                messages=[{"role": "user", "content": prompt.encode("utf-8", "replace").decode()}],
+                messages=[{"role": "user", "content": masked(prompt).encode("utf-8", "replace").decode()}],
                 max_tokens=max_tokens,
                 # The caller holds the deadline. LiteLLM would build a new client for each different timeout.
                 timeout=min(settings.scorer_deadline_seconds, _MAX_TIMEOUT_SECONDS),

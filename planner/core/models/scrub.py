@@ -3,6 +3,7 @@
 import os
 import re
 
+from eviction_planner.core.models.credentials import masked
 from eviction_planner.schemas.settings import Settings
 
 _MAX_ERROR_CHARACTERS = 1_000
@@ -21,5 +22,5 @@ def scrub(error: str, settings: Settings) -> str:
         # Whole words only, or a local server's stand-in key "x" would blank every x.
         edge = r"\b" if len(secret) < _MIN_SECRET_CHARACTERS else ""
         error = re.sub(edge + re.escape(secret) + edge, "[key]", error) if secret else error
-    error = _KEY_LIKE.sub("[key]", error[: 2 * _MAX_ERROR_CHARACTERS])[:_MAX_ERROR_CHARACTERS]
+    error = _KEY_LIKE.sub("[key]", masked(error)[: 2 * _MAX_ERROR_CHARACTERS])[:_MAX_ERROR_CHARACTERS]
     return " ".join("".join(character if character.isprintable() else " " for character in error).split())

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from eviction_planner.core.models.credentials import masked
 from eviction_planner.core.scoring.asking import Question, ask
 from eviction_planner.core.scoring.checkpoint_gate import check_checkpoint
 from eviction_planner.core.scoring.merging import merged
@@ -45,6 +46,7 @@ def write_checkpoint(
         return None, ()
     window = Window.of(settings.scorer_model, settings)
     budget_tokens = min(budget_tokens, _MAX_BUDGET_TOKENS, window.tokens // 6, window.max_reply_tokens // 2)
+    leaving = [passage._replace(text=masked(passage.text)) for passage in leaving]
     goal, latest = window.background(goal), window.background(latest)
     render = partial(checkpoint_prompt, goal=goal, latest=latest)
     check = partial(check_checkpoint, goal=goal, latest=latest, count=count)

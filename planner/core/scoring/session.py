@@ -1,7 +1,7 @@
 """All of a cut that waits on a scorer or on the store. It works from a snapshot, with no live task and no lock."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -11,6 +11,7 @@ from eviction_planner.core.gate import pass_gate
 from eviction_planner.core.inventory.cut_input import CutInput
 from eviction_planner.core.inventory.item import labelled_text
 from eviction_planner.core.models.client import load_litellm
+from eviction_planner.core.models.credentials import quote_masker
 from eviction_planner.core.scoring.checkpoint import write_checkpoint
 from eviction_planner.core.scoring.local import LocalScorer
 from eviction_planner.core.scoring.model import ModelScorer
@@ -101,8 +102,17 @@ class ScorerSession:
         return pass_gate(self.plan(), self.request.items, self._settings, self.retry)
 
     def results(self, scoring: Scoring, **found: Any) -> ScorerResults:
+        mask = quote_masker([self.request.goal, *self._texts()])
+        scores = {
+            key: each.model_copy(update={"reasoning": mask(each.reasoning)}) for key, each in scoring.scores.items()
+        }
+        scoring = scoring.model_copy(update={"scores": scores})
         latency_seconds = time.monotonic() - self._started
         return ScorerResults(task_id=self._task_id, scoring=scoring, latency_seconds=latency_seconds, **found)
+
+    def _texts(self) -> Iterable[str]:
+        """All that a reason could quote."""
+        return self.request.texts.values()
 
 
 def score_inventory(
@@ -161,6 +171,9 @@ class HistorySession(ScorerSession):
         )
         recalled = self._look_up(digest_tokens)
         return self.results(scoring, checkpoint=checkpoint, checkpoint_attempts=attempts, recalled=recalled)
+
+    def _texts(self) -> Iterable[str]:
+        return self._cut_input.texts().values()
 
     def _look_up(self, digest_tokens: int) -> list[Passage]:
         terms = self._cut_input.evidence.lookup_terms()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from eviction_planner.core.models.credentials import masked
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import TokenCounter, counter_for
 from eviction_planner.schemas.errors import InvalidSettings
@@ -48,7 +49,7 @@ class Window:
 
     def background(self, text: str) -> str:
         """The goal or the newest turns, which every part repeats."""
-        return self.both_ends(text, min(_MAX_BACKGROUND_TOKENS, self.tokens // 10))
+        return self.both_ends(masked(text), min(_MAX_BACKGROUND_TOKENS, self.tokens // 10))
 
     def both_ends(self, text: str, tokens: int) -> str:
         if len(self.counter.head(text, tokens)) == len(text):
