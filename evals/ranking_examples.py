@@ -18,6 +18,7 @@ from eviction_planner.core.formats.request_fields import output_limit
 from eviction_planner.core.loop import conclude
 from eviction_planner.core.scoring.session import HistorySession
 from eviction_planner.core.task.tasks import Task
+from eviction_planner.core.task.unsaved import Unsaved
 from eviction_planner.core.watch import UNCALIBRATED, limits_for
 from eviction_planner.evals.evaluation import Share
 from eviction_planner.evals.meter import Meter
@@ -71,7 +72,8 @@ def _table(name: str, columns: Columns, wanted: Floats) -> Examples:
 def _candidates(meter: Meter, window_tokens: int) -> Iterator[tuple[int, CandidateLines]]:
     """Those of the real planner, each with the length of the history at its cut."""
     with scratch_planner(Settings(model=_AGENT_MODEL, context_limit=window_tokens, scorer_model=None)) as planner:
-        policy, task, recording = Planned(meter, planner), Task(REPLAY_TASK, planner.store), meter.recording
+        policy, recording = Planned(meter, planner), meter.recording
+        task = Task(REPLAY_TASK, planner.store, Unsaved(planner.store))
         limits = limits_for(meter.facts, planner.settings, output_limit(recording.fields), UNCALIBRATED)
         for length in recording.call_positions:
             # Our own view of the task is from before the call, so the same cut can be decided again from it.

@@ -56,6 +56,18 @@ class Calibration(Frozen):
     """The provider's size for the request that we counted as `counted_tokens`."""
     ceiling_tokens: int | None = None
     """By our count, the most that the provider takes. Known after an overflow."""
+    ceiling_bytes: int | None = None
+    """The same, after a refusal of a request that was mostly media."""
+    refused_step: int = 0
+    hold_steps: int = 0
+    """For how many steps from the latest refusal the ceilings hold. It outlasts them, to grow with the next one."""
+
+    @property
+    def has_ceiling(self) -> bool:
+        return self.ceiling_tokens is not None or self.ceiling_bytes is not None
+
+    def lifted(self) -> "Calibration":
+        return self.model_copy(update={"ceiling_tokens": None, "ceiling_bytes": None})
 
 
 class TaskRow(NamedTuple):
@@ -89,3 +101,5 @@ class Receipt(Frozen):
     """How much of the request the previous call sent too, as far as this process saw."""
     caller_changed: str | None
     """What the caller changed inside that part, if anything."""
+    size_bytes: int = 0
+    image_count: int = 0

@@ -15,6 +15,7 @@ from eviction_planner.schemas.errors import StoreUnavailable
 from eviction_planner.schemas.reviews import Decision, Review, Status
 from eviction_planner.store import archive, conversations, cuts, purges, reviews, schema, tasks, verification
 from eviction_planner.store.archive import Lookup, Matches
+from eviction_planner.store.conversations import Match, Position
 from eviction_planner.store.cuts import CutFilter, ItemEvent
 from eviction_planner.store.transactions import Database
 
@@ -22,9 +23,11 @@ from eviction_planner.store.transactions import Database
 class Store:
     """Safe to share between threads. A caller's own engine is neither reconfigured nor disposed of."""
 
-    def __init__(self, target: str | Engine | None = None) -> None:
+    def __init__(self, target: str | Engine | None = None, *, must_exist: bool = False) -> None:
         self._database = Database(target)
         try:
+            if must_exist:
+                schema.check_exists(self._database)
             schema.prepare(self._database)
         except StoreUnavailable:
             self.close()
@@ -38,6 +41,10 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def check_writable(self) -> None:
+        with self._database.write(durable=False) as connection:
+            tasks.try_write(connection)
 
     def task(self, task_id: str) -> TaskRow | None:
         """The one read of an ordinary model call."""
@@ -67,15 +74,41 @@ class Store:
             tasks.lock(connection, task_id)
             tasks.update(connection, task_id, head_cut_id=cut_id)
 
-    def conversation(self, hashes: Sequence[str]) -> tuple[str, str] | None:
-        """The task id and request hash of a conversation known by one of `hashes`. Earlier hashes win."""
-        with self._database.read() as connection:
-            return conversations.find(connection, hashes)
+    def conversations(self, hashes: Sequence[str]) -> list[Match]:
+        """Those whose latest request has one of `hashes`: this request's, then that of the one before, and so on."""
+        return conversations.find(self._database, hashes)
 
-    def move_conversation(self, task_id: str, old_request_hash: str | None, request_hash: str, turn_hash: str) -> bool:
-        """False if the conversation is no longer at `old_request_hash`. None begins a new one."""
+    def move_conversation(self, task_id: str, old_request_hash: str, position: Position) -> bool | None:
+        """Whether its task is shared. None if the conversation is no longer at `old_request_hash`."""
         with self._database.write(durable=False) as connection:
-            return conversations.move(connection, task_id, old_request_hash, request_hash, turn_hash)
+            return conversations.move(connection, task_id, old_request_hash, position)
+
+    def put_conversation(
+        self, task_id: str, position: Position, exchanges: Sequence[str], *, is_shared: bool = False
+    ) -> bool:
+        """Like `move_conversation`, wherever it stood. A new one joins the family that holds one of `exchanges`."""
+        with self._database.write(durable=False) as connection:
+            return conversations.put(connection, task_id, position, exchanges, is_shared)
+
+    def hand_over_conversation(self, former_id: str, heir_id: str, request_hash: str) -> bool:
+        """Whether the conversation at `request_hash` is now the heir's, with its totals and none of its text."""
+        with self._database.write(durable=False) as connection:
+            return conversations.hand_over(connection, former_id, heir_id, request_hash)
+
+    def mark_conversation(self, task_id: str, position: Position, exchanges: Sequence[str]) -> None:
+        """Like `put_conversation`, but one that exists takes only the position's exchanges, and a family."""
+        with self._database.write(durable=False) as connection:
+            conversations.mark(connection, task_id, position, exchanges)
+
+    def count_sender(self, task_id: str, request_hash: str, change: int) -> bool:
+        """False if the conversation is no longer at `request_hash`."""
+        with self._database.write(durable=False) as connection:
+            return conversations.count_sender(connection, task_id, request_hash, change)
+
+    def carry_over(self, former_id: str, task_id: str) -> None:
+        """A task takes on the totals and the calibrations of the one that it continues."""
+        with self._database.write(durable=False) as connection:
+            tasks.carry_over(connection, former_id, task_id)
 
     def add_pins(self, task_id: str, hashes: Iterable[str]) -> None:
         with self._database.write() as connection:
@@ -217,6 +250,11 @@ class Store:
     def decide(self, review_id: str, decision: Decision, proposal: Json | None = None) -> Review:
         with self._database.write() as connection:
             return reviews.decide(connection, review_id, decision, proposal)
+
+    def tasks_to_purge(self, name: str) -> list[str]:
+        """The stored ids of all that a name stands for. Raises `NotFound` if it never stood for any."""
+        with self._database.read() as connection:
+            return purges.tasks_named(connection, name)
 
     def purge(self, task_ids: Iterable[str], *, idle_since: datetime | None = None) -> list[Purge]:
         """Erases each task in a transaction of its own, passing over those unknown or active after `idle_since`."""

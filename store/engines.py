@@ -4,7 +4,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from sqlalchemy import URL, Engine, StaticPool, create_engine, make_url
+from sqlalchemy import URL, Engine, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from eviction_planner.schemas.errors import StoreUnavailable
@@ -64,9 +64,13 @@ def _sqlite_engine(url: URL) -> Engine:
 def _postgres_engine(url: URL) -> Engine:
     """Transactions name their own isolation level, so a lone read is spared a BEGIN and a ROLLBACK."""
     arguments = {name: value for name, value in _LIBPQ_DEFAULTS.items() if name not in url.query}
-    return create_engine(
-        url, connect_args=arguments, hide_parameters=True, pool_pre_ping=True, isolation_level="AUTOCOMMIT"
-    )
+    pool = {"pool_pre_ping": True, "max_overflow": -1}  # `Database` limits the connections, with a wait of its choosing
+    engine = create_engine(url, connect_args=arguments, hide_parameters=True, isolation_level="AUTOCOMMIT", **pool)
+    if engine.driver == "psycopg":
+        from eviction_planner.store import postgres
+
+        event.listen(engine, "do_connect", postgres.connect)
+    return engine
 
 
 def make_private_if_new(connection: sqlite3.Connection) -> None:

@@ -1,18 +1,50 @@
 """The only way in which content leaves the store."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection, Text, and_, cast, or_, select
+from sqlalchemy import Column, ColumnElement, Connection, Text, and_, cast, func, or_, select
 
 from eviction_planner.schemas.audit import Purge
 from eviction_planner.schemas.base import Json
-from eviction_planner.schemas.errors import StoreUnavailable
-from eviction_planner.store import chain, tables, tasks
-from eviction_planner.store.columns import between, to_json
+from eviction_planner.schemas.errors import NotFound, StoreUnavailable
+from eviction_planner.store import chain, conversations, tables, tasks
+from eviction_planner.store.columns import between, escape, to_json
 from eviction_planner.store.direct import driver_of
 from eviction_planner.store.fulltext import Fts5, index_for
 from eviction_planner.store.transactions import Database
+
+_NO_HARNESS = "~key"
+"""How the service marks a caller on loopback who has a credential and no token."""
+
+
+def tasks_named(connection: Connection, name: str) -> list[str]:
+    """With the other versions of each conversation. Empty for a name that has been purged."""
+    stored = connection.scalars(select(tables.tasks.c.task_id).where(_is_named(tables.tasks.c.task_id, name)))
+    purged = connection.scalars(select(tables.purges.c.task_id).where(_is_named(tables.purges.c.task_id, name)))
+    named = _of_one_harness(name, [*stored])
+    if not (named or [*purged]):
+        raise NotFound(f"There is no task {name!r} in the store.")
+    return sorted({*named, *(each for task_id in named for each in conversations.relatives(connection, task_id))})
+
+
+def _of_one_harness(name: str, task_ids: list[str]) -> list[str]:
+    """A name is one harness's own, under any credential. Another's task of that name is not what the caller meant."""
+    by_harness = defaultdict(list)
+    for task_id in task_ids:
+        harness = task_id[len(name) :].partition(".")[0]
+        by_harness["" if harness == _NO_HARNESS else harness].append(task_id)
+    if name in task_ids or len(by_harness) < 2:
+        return by_harness[""] if name in task_ids else task_ids
+    choices = ", ".join(repr(name + (harness or _NO_HARNESS)) for harness in sorted(by_harness))
+    raise NotFound(f"Several harnesses have a task {name!r}, so none was erased. Name one of {choices}.")
+
+
+def _is_named(task_id: Column[str], name: str) -> ColumnElement[bool]:
+    """The service stores `run-42` as `run-42~harness.credential`. LIKE would ignore case on SQLite."""
+    starts = [f"{name}~", *([f"{name}."] if "~" in name else [])]
+    return or_(task_id == name, *(func.substr(task_id, 1, len(escape(each))) == escape(each) for each in starts))
 
 
 def purge(database: Database, task_ids: Iterable[str], idle_since: datetime | None) -> list[Purge]:

@@ -9,7 +9,7 @@ from eviction_planner.schemas.errors import StoreUnavailable
 from eviction_planner.store import fulltext, tables
 from eviction_planner.store.transactions import Database
 
-REVISION = "0002"
+REVISION = "0003_conversation_families"
 """The newest in migrations/versions. Revisions are numbered, so that a later release's can be told from an earlier."""
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -37,6 +37,13 @@ def prepare(database: Database) -> None:
             _create(connection)
         elif not _is_current(connection):
             _migrate(connection)
+
+
+def check_exists(database: Database) -> None:
+    """Opening would make an empty store in place of one that is lost, and that would verify."""
+    with database.read() as connection:
+        if not inspect(connection).has_table(VERSION_TABLE):
+            raise StoreUnavailable(f"There is no store at {database.place}: the database has none of its tables.")
 
 
 def _is_current(connection: Connection) -> bool:

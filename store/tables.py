@@ -5,7 +5,7 @@ A new column needs a migration, and in a table on the hash chain also a place in
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, false, text
 from sqlalchemy.types import TypeEngine
 
 from eviction_planner.store.columns import AnyText, Timestamp
@@ -53,9 +53,16 @@ conversations = Table(
     metadata,
     _content("task_id", primary_key=True),
     _column("request_hash", Text),
-    _column("turn_hash", Text),
+    _column("without_note_hash", Text),
+    Column("senders", Integer, nullable=False, server_default=text("1")),
+    Column("moves", Integer, nullable=False, server_default=text("0")),
+    Column("is_shared", Boolean, nullable=False, server_default=false()),
+    _content("family", nullable=True),
+    _column("first_exchange", Text, nullable=True),
+    _column("last_exchange", Text, nullable=True),
     Index("eviction_conversations_by_request", "request_hash"),
-    Index("eviction_conversations_by_turn", "turn_hash"),
+    Index("eviction_conversations_by_without_note", "without_note_hash"),
+    *(Index(f"eviction_conversations_by_{name}", name) for name in ("family", "first_exchange", "last_exchange")),
 )
 
 calls = Table(

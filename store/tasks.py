@@ -108,6 +108,19 @@ def add_call(connection: Connection, call: Call, calibration: Calibration | None
     )
 
 
+def carry_over(connection: Connection, former_id: str, task_id: str) -> None:
+    row, _ = lock(connection, task_id)
+    former = get(connection, former_id) or row
+    tokens, usd = max(row.spent_tokens, former.spent_tokens), max(row.spent_usd, former.spent_usd)
+    update(connection, task_id, spent_tokens=tokens, spent_usd=usd, calibrations=calibrated(former, "", None))
+
+
+def try_write(connection: Connection) -> None:
+    """Leaves nothing behind. A transaction without a row in it would pass on a full disk or a standby."""
+    lock(connection, task_id := new_version())
+    connection.execute(tasks.delete().where(tasks.c.task_id == task_id))
+
+
 def latest_calls(
     connection: Connection, task_id: str | None, since: datetime | None, until: datetime | None, limit: int | None
 ) -> list[Call]:

@@ -122,7 +122,7 @@ def verify(
     config: options.Config = None,
 ) -> None:
     """Check the audit log against its hash chain. Exits with 1 if a row was changed."""
-    with options.open_store(config, store) as opened:
+    with options.open_store(config, store, make_default=False) as opened:
         result = opened.verify(head)
     if as_json:
         print_json(result.model_dump())
@@ -135,7 +135,9 @@ def verify(
 
 
 def purge(
-    tasks: Annotated[list[str] | None, typer.Argument(metavar="TASK", help="The tasks to erase.")] = None,
+    tasks: Annotated[
+        list[str] | None, typer.Argument(metavar="TASK", help="The tasks to erase, by name or stored id.")
+    ] = None,
     idle: Annotated[datetime | None, _when("Erase every task that has been idle since then.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the tasks.")] = False,
     store: options.Store = None,
@@ -145,9 +147,8 @@ def purge(
     if bool(tasks) == (idle is not None):
         raise typer.BadParameter("Give either task ids or --idle.")
     with options.open_store(config, store) as opened:
-        task_ids = opened.idle_tasks(idle) if idle else list(dict.fromkeys(tasks or ()))
-        for task_id in tasks or ():
-            options.require_task(opened, task_id)
+        named = (task_id for name in tasks or () for task_id in opened.tasks_to_purge(name))
+        task_ids = opened.idle_tasks(idle) if idle else list(dict.fromkeys(named))
         if dry_run:
             lines = [f"Would purge task {task_id}." for task_id in task_ids]
         else:

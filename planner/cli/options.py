@@ -44,22 +44,33 @@ def _value(text: str) -> object:
 
 
 def existing_store(config: Path | None, store: str | None) -> str | None:
-    """The store's URL. Opening a mistyped SQLite path would make an empty store, which verifies."""
-    from eviction_planner.schemas.settings import Settings
-    from eviction_planner.store.engines import parse_url, place_of
-
-    target = Settings.load(**settings_from(config, None, store=store)).store
-    if target:
-        url = parse_url(target)
-        if url.get_backend_name() == "sqlite" and "uri" not in url.query and not Path(place_of(url)).exists():
-            raise StoreUnavailable(f"There is no store at {place_of(url)}. An absolute path follows four slashes.")
-    return target
+    """The store's URL, once it is known to open."""
+    open_store(config, store).close()
+    return _target(config, store)
 
 
-def open_store(config: Path | None, store: str | None) -> "Database":
+def open_store(config: Path | None, store: str | None, *, make_default: bool = True) -> "Database":
+    """Only the default store is ever made here. One made in place of a mistyped or an emptied file would verify."""
     from eviction_planner.store.database import Store
+    from eviction_planner.store.engines import default_url, parse_url, place_of
 
-    return Store(existing_store(config, store))
+    target = _target(config, store)
+    url = parse_url(target) if target else default_url()
+    if url.get_backend_name() == "sqlite" and "uri" not in url.query:
+        file = Path(place_of(url))
+        if not file.exists() and make_default and not target:
+            return Store()
+        if not file.exists():
+            raise StoreUnavailable(f"There is no store at {file}. An absolute path follows four slashes.")
+        if not file.stat().st_size:  # before SQLite sees it, and deletes the WAL beside it
+            raise StoreUnavailable(f"There is no store at {file}: the file is empty.")
+    return Store(target, must_exist=True)
+
+
+def _target(config: Path | None, store: str | None) -> str | None:
+    from eviction_planner.schemas.settings import Settings
+
+    return Settings.load(**settings_from(config, None, store=store)).store
 
 
 def require_task(store: "Database", task_id: str) -> None:

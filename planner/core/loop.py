@@ -13,6 +13,7 @@ from eviction_planner.core.recall.bring_back import Recaller
 from eviction_planner.core.review.approval import Approval
 from eviction_planner.core.scoring.scorer import Plan, PlanScorer
 from eviction_planner.core.scoring.session import HistorySession, ScorerResults
+from eviction_planner.core.task import sharing
 from eviction_planner.core.task.tasks import Task
 from eviction_planner.core.watch import TokenLimits
 from eviction_planner.schemas.cuts import Cut, Trigger
@@ -20,6 +21,7 @@ from eviction_planner.schemas.errors import CannotFit, NotFound, StoreUnavailabl
 from eviction_planner.schemas.plan import Scoring
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
+from eviction_planner.store.patience import waiting
 
 logger = logging.getLogger("eviction_planner")
 
@@ -50,9 +52,13 @@ class Loop:
         made = None
         for _ in range(_MOST_PASSES):
             limits, triggers = self._watch(task, output_tokens)
-            result = self._attempt(task, limits, triggers) if triggers or task.state.reviews else _Uncut.SEND
+            result: Cut | _Uncut = _Uncut.SEND
+            if triggers or task.state.reviews:
+                with waiting(briefly=not watch.refusal(task.load, limits, task.facts)):
+                    result = self._attempt(task, limits, triggers)
             if result is _Uncut.SEND and self._recaller.is_due(task):
-                result = self._bring_back(task, limits)
+                with waiting(briefly=True):
+                    result = self._bring_back(task, limits)
             if result is _Uncut.SEND:
                 return made, limits
             made = result if isinstance(result, Cut) else made
@@ -91,8 +97,8 @@ class Loop:
 
     def _score(self, task: Task, room: Room) -> tuple[HistorySession, Plan]:
         """Step 3: three marks for each item."""
-        if (self._scorer or self._settings.scorer_model) and task.row:
-            self._store.follow(task.id, task.branch.cut_id)  # a broken store fails now, before the scorer is paid
+        sharing.check_may_store_text()
+        self._store.check_writable()  # a broken store fails now, before the work is done and the scorer paid
         session = HistorySession(task.id, self._scorer, room.cut_input, room.keep_tokens, task.archive_search())
         return session, session.plan()
 
@@ -135,7 +141,7 @@ class Loop:
             return _Uncut.SEND
         except CannotFit:
             if limits.after_overflow:  # the refusal may have had another cause, and must not bar the task for ever
-                lifted = task.calibration.model_copy(update={"ceiling_tokens": None})
+                lifted = task.calibration.lifted()
                 self._store.set_calibration(task.id, task.model, lifted)
             raise
 
@@ -152,6 +158,7 @@ class Loop:
                 if result is not _Uncut.SEND:
                     return result
             if record := addition.record(free_tokens):
+                sharing.check_may_store_text()
                 self._audit_log.write_recall(task, record)
                 return _Uncut.LOOK_AGAIN
         except (StoreUnavailable, CannotFit, NotFound) as error:

@@ -32,12 +32,13 @@ from eviction_planner.core.scoring.scorer import Scorer
 from eviction_planner.core.scoring.session import HistorySession
 from eviction_planner.core.task.billing import Billing, receipt_for
 from eviction_planner.core.task.tasks import Tasks, check_task_id
+from eviction_planner.core.task.unsaved import Unsaved
 from eviction_planner.prompts.scoring import check_template
 from eviction_planner.schemas.base import MAX_COUNT, FormatName, Json
 from eviction_planner.schemas.calls import Call, Receipt
 from eviction_planner.schemas.continuation import Continuation
 from eviction_planner.schemas.cuts import Cut, Prefix
-from eviction_planner.schemas.errors import InvalidSettings
+from eviction_planner.schemas.errors import InvalidSettings, NotFound
 from eviction_planner.schemas.plan import InventoryItem
 from eviction_planner.schemas.reviews import Review
 from eviction_planner.schemas.settings import Settings
@@ -82,9 +83,10 @@ class Planner:
         self.reviews = Reviews(self.store)
         approval = Approval(self.store, self.settings, on_review)
         self._log = AuditLog(self.store, self.settings, approval)
-        self._billing = Billing(self.store, self.settings)
+        self._unsaved = Unsaved(self.store)
+        self._billing = Billing(self.store, self.settings, self._unsaved)
         self._loop = Loop(self.store, self.settings, self._scorer, approval, self._log)
-        self._tasks = Tasks(self.store, self.settings.memory_megabytes * 2**20)
+        self._tasks = Tasks(self.store, self._unsaved, self.settings.memory_megabytes * 2**20)
         self._renew_threads()
         after_fork(self._renew_threads)
 
@@ -194,10 +196,18 @@ class Planner:
         return [*self.store.messages(row.head_cut_id).values()] if row and row.head_cut_id is not None else []
 
     def purge(self, task_id: str) -> None:
-        """Erase all of the task's text from the store. The purge is itself logged."""
+        """Erase all text stored under this name or id, or raise `NotFound`. The purge is itself logged."""
         check_task_id(task_id)
-        self.store.purge([task_id])
-        self._tasks.forget(task_id)
+        self._unsaved.save()  # or they would bring the task back
+        was_in_memory = self._tasks.forget(task_id)
+        try:
+            task_ids = self.store.tasks_to_purge(task_id)
+        except NotFound:
+            if was_in_memory:  # and never cut
+                return
+            raise
+        for purge in self.store.purge(task_ids):
+            self._tasks.forget(purge.task_id)
 
     def record_usage(self, receipt: Receipt, usage: object) -> Call:
         """`Fit.record_usage`, from any process."""
@@ -211,6 +221,7 @@ class Planner:
         threads = self._threads
         self._renew_threads()  # like the store, a closed planner opens again if it is used
         threads.shutdown(wait=False)
+        self._unsaved.save()
         self.store.close()
 
     def __enter__(self) -> Self:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from eviction_planner.core.models.facts import ModelFacts
+from eviction_planner.core.models.facts import ModelFacts, is_same_model
 from eviction_planner.schemas.calls import Calibration
 from eviction_planner.schemas.cuts import Trigger
 from eviction_planner.schemas.errors import InvalidSettings
@@ -53,6 +53,7 @@ class TokenLimits(NamedTuple):
     high_tokens: int
     after_overflow: bool
     """Whether a refusal by the provider has lowered them."""
+    ceiling_bytes: int | None = None
 
     def room_tokens(self, floor_tokens: int) -> int:
         """The room above IMMUTABLE content. With next to none under the high mark, the limit stands in for it."""
@@ -69,7 +70,11 @@ class Load(NamedTuple):
 
 
 def window_of(facts: ModelFacts, settings: Settings) -> int:
-    if window_tokens := settings.context_limit or facts.window_tokens:
+    """`context_limit` can raise the listed window only for the planner's own model, for which it was given."""
+    given, listed = settings.context_limit, facts.window_tokens
+    if given and listed and given > listed and not is_same_model(facts.name, settings.model or ""):
+        return listed
+    if window_tokens := given or listed:
         return window_tokens
     raise InvalidSettings(f"LiteLLM does not know the window of {facts.name[:100]!r}. Set context_limit, in tokens.")
 
@@ -78,18 +83,21 @@ def limits_for(
     facts: ModelFacts, settings: Settings, output_tokens: int | None, calibration: Calibration
 ) -> TokenLimits:
     window_tokens = window_of(facts, settings)
-    if output_tokens is None or not (facts.reply_shares_window or settings.context_limit):
+    if output_tokens is None or not (facts.reply_shares_window or window_tokens == settings.context_limit):
         output_tokens = int(DEFAULT_RESERVE_SHARE * window_tokens)
     scale = Scale(calibration.counted_tokens, calibration.reported_tokens)
     limit_tokens = scale.raw(max(window_tokens - output_tokens, 0))
     high_tokens = min(scale.raw(int(settings.high_watermark * window_tokens)), limit_tokens)
-    ceiling = calibration.ceiling_tokens
-    if ceiling is None:
-        return TokenLimits(window_tokens, output_tokens, scale, limit_tokens, high_tokens, after_overflow=False)
-    high_tokens = min(high_tokens, int(settings.high_watermark * ceiling))
-    return TokenLimits(
-        window_tokens, output_tokens, scale, min(limit_tokens, ceiling), high_tokens, ceiling < limit_tokens
-    )
+    ceiling_bytes = calibration.ceiling_bytes
+    lowered = ceiling_bytes is not None
+    if (ceiling := calibration.ceiling_tokens) is not None:
+        lowered |= ceiling < limit_tokens
+        limit_tokens, high_tokens = min(limit_tokens, ceiling), min(high_tokens, int(settings.high_watermark * ceiling))
+    return TokenLimits(window_tokens, output_tokens, scale, limit_tokens, high_tokens, lowered, ceiling_bytes)
+
+
+def most_bytes(facts: ModelFacts, limits: TokenLimits) -> int | None:
+    return limits.ceiling_bytes or facts.max_request_bytes
 
 
 def most_images(facts: ModelFacts, settings: Settings) -> int | None:
@@ -101,7 +109,7 @@ def triggers(load: Load, limits: TokenLimits, facts: ModelFacts, settings: Setti
     due: list[Trigger] = []
     if load.tokens > limits.high_tokens:
         due.append("overflow" if limits.after_overflow and load.tokens > limits.limit_tokens else "watermark")
-    if facts.max_request_bytes and load.size_bytes > BYTES_MARK_SHARE * facts.max_request_bytes:
+    if (limit_bytes := most_bytes(facts, limits)) and load.size_bytes > BYTES_MARK_SHARE * limit_bytes:
         due.append("bytes")
     if load.image_count and load.image_count > (most_images(facts, settings) or load.image_count):
         due.append("images")
@@ -120,6 +128,6 @@ def refusal(load: Load, limits: TokenLimits, facts: ModelFacts) -> str | None:
         return too_many_tokens(limits.scale.corrected(load.tokens), limits.scale.corrected(limits.limit_tokens))
     if facts.max_images and load.image_count > facts.max_images:
         return f"it holds {load.image_count} images, and the provider takes {facts.max_images}"
-    if facts.max_request_bytes and load.size_bytes > facts.max_request_bytes:
-        return f"it is {load.size_bytes:,} bytes, and the provider takes {facts.max_request_bytes:,}"
+    if (limit_bytes := most_bytes(facts, limits)) and load.size_bytes > limit_bytes:
+        return f"it is {load.size_bytes:,} bytes, and the provider takes {limit_bytes:,}"
     return None

@@ -11,7 +11,7 @@ from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.recall import RECALL_PARAMETERS
 from eviction_planner.schemas.calls import Receipt
-from eviction_planner.schemas.errors import PlannerError
+from eviction_planner.schemas.errors import PlannerError, StoreUnavailable
 
 logger = logging.getLogger("eviction_planner")
 
@@ -36,7 +36,11 @@ def recall(planner: Planner, receipt: Receipt | None, query: str) -> str:
     """The recall tool's answer, from the branch of the model call that asked for it."""
     if receipt is None:
         return "This call's conversation is not known, so nothing was recalled. Try once more, or go on without it."
-    return planner.recall(receipt, query)
+    try:
+        return planner.recall(receipt, query)
+    except StoreUnavailable as error:
+        logger.warning("Task %r could not recall. %s", receipt.task_id, error)
+        return "The archive cannot be read just now. What was evicted is still in it, so try again later."
 
 
 def record(planner: Planner, receipt: Receipt, usage: object) -> None:

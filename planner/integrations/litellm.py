@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import litellm
@@ -13,7 +14,7 @@ from eviction_planner.core.fit import Fit
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.models.usage import StreamUsage
 from eviction_planner.core.planner import Planner
-from eviction_planner.core.task.history import opening_hash
+from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.integrations import calls
 from eviction_planner.schemas.base import FormatName, Json
 from eviction_planner.schemas.calls import Receipt
@@ -62,6 +63,7 @@ class EvictionCallback(CustomLogger):
     def __init__(self, planner: Planner) -> None:
         super().__init__()
         self.planner = planner
+        self._conversations = Conversations(planner.store, hands_out_ids=False)
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: CallTypes | None) -> Json | None:
         format_name, details = _ROUTES.get(call_type), _details(kwargs)
@@ -72,14 +74,30 @@ class EvictionCallback(CustomLogger):
         if not isinstance(messages, list) or kwargs.get("previous_response_id") or kwargs.get("conversation"):
             return None
         try:
-            arguments = _fit_arguments(self.planner, _task_id(kwargs, messages, format_name), kwargs, format_name)
-            fit = await self.planner.afit(**arguments)
+            fit = await self.planner.offload(self._fit, kwargs, messages, format_name)
         except PlannerError as error:
             refusal = ServiceUnavailableError if isinstance(error, StoreUnavailable) else BadRequestError
             message = f"{type(error).__name__}: {error}"
             raise refusal(message=message, model=str(kwargs.get("model")), llm_provider="eviction-planner") from error
         details[_RECEIPT_KEY] = fit.receipt.model_dump()
         return _fitted(kwargs, fit)
+
+    def _fit(self, call: Json, messages: list[Json], format_name: FormatName) -> Fit:
+        """The task is the session, or else the conversation that the history continues."""
+        # The proxy writes to one of the two, by route. The other is the client's to fill.
+        metadata = call.get("metadata" if format_name == "chat" else "litellm_metadata") or {}
+        # The hash of the caller's key comes first, so no caller reaches another's task.
+        owner = f"{key}/" if (key := metadata.get("user_api_key_hash")) else ""
+
+        def fit(task_id: str) -> Fit:
+            return self.planner.fit(**_fit_arguments(self.planner, task_id, call, format_name))
+
+        if session := call.get("litellm_session_id") or metadata.get("session_id"):
+            return fit(f"{owner}{session}")
+        conversation = self._conversations.recognise(
+            f"litellm {owner}", format_name, messages, lambda name: owner + name
+        )
+        return self._conversations.fit(conversation, fit)
 
     async def async_log_success_event(self, kwargs: Json, response_obj: Any, start_time: Any, end_time: Any) -> None:
         if (receipt := kwargs.pop(_RECEIPT_KEY, None)) and not kwargs.get("cache_hit"):
@@ -93,7 +111,8 @@ class EvictionCallback(CustomLogger):
         fallback_depth: int | None = None,
     ) -> None:
         if receipt := _details(request_data).pop(_RECEIPT_KEY, None):
-            await self.planner.offload(self.planner.overflowed, Receipt(**receipt), exception)
+            with suppress(StoreUnavailable):  # the client is owed the provider's own error
+                await self.planner.offload(self.planner.overflowed, Receipt(**receipt), exception)
 
 
 def _details(call: Mapping[str, Any]) -> Json:
@@ -101,15 +120,6 @@ def _details(call: Mapping[str, Any]) -> Json:
     # LiteLLM has no documented way to pass private state from one hook of a call to the next.
     details: Json = call["litellm_logging_obj"].model_call_details
     return details
-
-
-def _task_id(call: Json, messages: list[Json], format_name: FormatName) -> str:
-    """The session, or else the opening. The hash of the caller's key comes first, so no caller reaches another's."""
-    # The proxy writes to one of the two, by route. The other is the client's to fill.
-    metadata = call.get("metadata" if format_name == "chat" else "litellm_metadata") or {}
-    conversation = call.get("litellm_session_id") or metadata.get("session_id") or opening_hash(messages)
-    caller = metadata.get("user_api_key_hash")
-    return f"{caller}/{conversation}" if caller else str(conversation)
 
 
 def _fit_arguments(planner: Planner, task_id: str, call: Json, format_name: FormatName) -> Json:

@@ -5,7 +5,6 @@ It wraps the agent's model. `call_model_input_filter` sees no tools, settings, u
 
 import functools
 import hashlib
-import json
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, aclosing
@@ -18,6 +17,7 @@ from eviction_planner.core.fit import Fit
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.recall import RECALL_DESCRIPTION, RECALL_TOOL
+from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.integrations import calls
 from eviction_planner.integrations.extras import needs_extra
 from eviction_planner.schemas.base import Json
@@ -81,6 +81,7 @@ class EvictionModel(Model):
     def __init__(self, planner: Planner, model: Model | str | None) -> None:
         self._planner = planner
         self._given = model
+        self._conversations = Conversations(planner.store, hands_out_ids=False)
         self._lock = threading.Lock()
         # By the call's identity, since some servers use the same call ids in every conversation.
         self._recalls: LRUCache[int, _OpenRecall] = LRUCache(_MAX_OPEN_CALLS)
@@ -127,9 +128,10 @@ class EvictionModel(Model):
             extra_args.setdefault("cache_control_injection_points", _LITELLM_MARKERS)
         call = call | {"model_settings": replace(settings, extra_args=extra_args)}
         make_fit = functools.partial(
-            self._planner.afit,
+            self._planner.offload,
+            self._fit,
+            key,
             items,
-            task_id=_task_id(key, items),
             format="responses",
             cache_markers=False,
             model=name,
@@ -139,6 +141,17 @@ class EvictionModel(Model):
             tools=_tool_schemas(call),
         )
         return await calls.asend(self._planner, make_fit, lambda fit: ask(call | {"input": fit.messages}))
+
+    def _fit(self, key: str, items: list[Json], **arguments: Any) -> Fit:
+        """A session or a run is one conversation. A group, or a key of the caller's own, may hold several."""
+
+        def fit(task_id: str) -> Fit:
+            return self._planner.fit(items, task_id=task_id, **arguments)
+
+        if key.startswith((f"{_GROUPING}session:", f"{_GROUPING}run:")):
+            return fit(key)
+        conversation = self._conversations.recognise(_GROUPING + key, "responses", items, lambda name: _GROUPING + name)
+        return self._conversations.fit(conversation, fit)
 
     async def _record(self, fit: Fit | None, usage: object, output: Iterable[object]) -> None:
         if fit is None:
@@ -205,14 +218,6 @@ class _Guard(AgentHooks[Any]):
 
 def _bind(positional: tuple[Any, ...], named: Json) -> Json:
     return dict(zip(_POSITIONAL, positional, strict=False)) | named
-
-
-def _task_id(key: str, items: list[Json]) -> str:
-    """A session or a run is one conversation. A group, or a key of the caller's own, may hold several."""
-    if key.startswith((f"{_GROUPING}session:", f"{_GROUPING}run:")):
-        return key
-    opening = next((item for item in items if item.get("role") == "user"), None)
-    return f"{_GROUPING}opening:{_hash(json.dumps([key, opening], sort_keys=True, default=str))}"
 
 
 def _hash(text: str) -> str:

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from eviction_planner.core.planner import Planner
+from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.schemas.errors import PlannerError
 from eviction_planner.service import access
 from eviction_planner.service.api import audit, fitting, operations, reviews
@@ -45,11 +46,12 @@ def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhos
     app.state.planner = planner
     app.state.access = access.Access(settings, loopback=loopback)
     app.state.metrics = Metrics()
+    app.state.conversations = Conversations(planner.store, hands_out_ids=True)
 
     for module in (fitting, audit, reviews, operations, access, pages):
         app.include_router(module.router)
     if upstream:
-        app.router.default = Proxy(planner, upstream, app.state.metrics)
+        app.router.default = Proxy(planner, app.state.conversations, upstream, app.state.metrics)
 
     for kind in (PlannerError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, readable(error_reply))

@@ -1,18 +1,20 @@
 """One proxied model call, from the client's bytes to the provider's. It blocks, so it runs off the event loop."""
 
+from functools import partial
 from typing import NamedTuple
 
-from eviction_planner.core.formats.base import Malformed
+from eviction_planner.core.fit import Fit
 from eviction_planner.core.formats.documents import split_request
+from eviction_planner.core.formats.plain import serialise
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.formats.request_fields import is_chained
 from eviction_planner.core.planner import OWN_ARGUMENTS, Planner
+from eviction_planner.core.task.conversations import Conversation, Conversations
 from eviction_planner.schemas.base import FormatName, Json
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.cuts import Cut
-from eviction_planner.service.conversations import Conversations
 from eviction_planner.service.scope import Scope
-from eviction_planner.service.wire import parse_request, serialise
+from eviction_planner.service.wire import parse_request
 
 _FORMATS_BY_ENDING: dict[str, FormatName] = {
     "/chat/completions": "chat",
@@ -47,7 +49,9 @@ class ModelCall:
         self._format = FORMATS[format]
         self._raw = raw
         self._scope = scope
-        self._task_id = scope.task_id(task_name) if task_name else None
+        self._task_name = task_name
+        self.is_answered = False
+        self._unnamed: Conversation | None = None
 
     def fit(self) -> Fitted | None:
         """None where the request holds no history of its own to fit."""
@@ -56,12 +60,11 @@ class ModelCall:
         if self._format.messages_are_optional and (not body.get(field) or is_chained(body)):
             return None
         messages, _ = split_request({field: body.get(field)})
-        self._task_id = self._task_id or self._recognise(messages)
 
         # A field that is named like an argument of ours is the provider's business, and goes round the planner.
         aside = {name: body[name] for name in OWN_ARGUMENTS - {field} if name in body}
         fields = {name: value for name, value in body.items() if name != field and name not in aside}
-        fit = self._planner.fit(messages, task_id=self._task_id, format=self._format.name, **fields)
+        fit = self._fit_task(messages, fields)
 
         sent = {name: value for name, value in body.items() if value is None} | fit.request | aside
         if "model" not in body:
@@ -69,8 +72,25 @@ class ModelCall:
         untouched = sent == body | {field: messages}
         return Fitted(self._raw if untouched else serialise(sent), fit.receipt, fit.cut)
 
-    def _recognise(self, messages: list[Json]) -> str:
-        try:
-            return self._conversations.recognise(self._scope, self._format, messages)
-        except Malformed:
-            return self._scope.task_id("malformed")  # `fit` refuses it, and names the place
+    def note_failure(self) -> None:
+        if self._unnamed:
+            self._conversations.note_failure(self._unnamed)
+
+    def _fit_task(self, messages: list[Json], fields: Json) -> Fit:
+        scope, arguments = self._scope, {"messages": messages, "format": self._format.name, **fields}
+        if self._task_name:
+            return fit_named(self._planner, self._conversations, scope, arguments | {"task_id": self._task_name})
+        if self._unnamed is None:
+            self._unnamed = self._conversations.recognise(scope.owner, self._format.name, messages, scope.task_id)
+        return self._conversations.fit(self._unnamed, lambda task_id: self._planner.fit(task_id=task_id, **arguments))
+
+
+def fit_named(planner: Planner, conversations: Conversations, scope: Scope, arguments: Json) -> Fit:
+    """`planner.fit` for a task that the caller has named. Its run goes on when the provider credential changes."""
+    task_id, settings = scope.task_id(arguments["task_id"]), planner.settings
+    arguments = arguments | {"task_id": task_id}
+    fit = partial(planner.fit, **arguments)
+    if (run := scope.run_of(task_id)) is None:
+        return fit()
+    capped = settings.max_run_tokens is not None or settings.max_run_cost is not None
+    return conversations.fit_named(task_id, run, arguments["format"], arguments["messages"], fit, capped=capped)

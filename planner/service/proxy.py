@@ -12,10 +12,10 @@ from starlette import types
 from starlette.requests import Request
 
 from eviction_planner.core.planner import Planner
+from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.errors import CannotFit, PlannerError
 from eviction_planner.service.access import access_of
-from eviction_planner.service.conversations import Conversations
 from eviction_planner.service.metrics import Metrics
 from eviction_planner.service.model_call import Fitted, ModelCall, format_at
 from eviction_planner.service.reading import ReplyReader, with_readable_encodings
@@ -31,9 +31,9 @@ logger = logging.getLogger(__name__)
 class Proxy:
     """An ASGI application for every path that is not the service's own."""
 
-    def __init__(self, planner: Planner, upstream: Upstream, metrics: Metrics) -> None:
+    def __init__(self, planner: Planner, conversations: Conversations, upstream: Upstream, metrics: Metrics) -> None:
         self._planner = planner
-        self._conversations = Conversations(planner.store)
+        self._conversations = conversations
         self._upstream = upstream
         self._metrics = metrics
 
@@ -47,22 +47,32 @@ class Proxy:
             if format:
                 task_name = request.headers.get(TASK_HEADER, "").encode("latin-1").decode(errors="backslashreplace")
                 call = ModelCall(self._planner, self._conversations, format, body, scope, task_name)
-                if fitted := await self._fit(call):
-                    ask = partial(self._ask, request.method, url, with_readable_encodings(headers))
-                    await self._forward(call, fitted, ask, send)
-                    return
+                async with self._noting_failure(call):
+                    if fitted := await self._fit(call):
+                        ask = partial(self._ask, request.method, url, with_readable_encodings(headers))
+                        await self._forward(call, fitted, ask, send)
+                        return
             async with aclosing(Relay(await self._ask(request.method, url, headers, body))) as relay:
                 await relay.pass_on(send, [])
+
+    @asynccontextmanager
+    async def _noting_failure(self, call: ModelCall) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            if not call.is_answered:
+                with anyio.CancelScope(shield=True):
+                    await self._planner.offload(call.note_failure)
 
     async def _forward(self, call: ModelCall, fitted: Fitted, ask: Ask, send: types.Send) -> None:
         async with self._exchange(fitted, ask) as (relay, overflowed):
             deeper = await self._cut_deeper(call, fitted) if overflowed else None
             if deeper is None:
-                await relay.pass_on(send, _our_headers(fitted.receipt))
+                await relay.pass_on(send, _our_headers(call, fitted.receipt, relay))
                 return
         self._metrics.overflow_retries.inc()
         async with self._exchange(deeper, ask) as (relay, _):
-            await relay.pass_on(send, _our_headers(deeper.receipt))
+            await relay.pass_on(send, _our_headers(call, deeper.receipt, relay))
 
     async def _fit(self, call: ModelCall) -> Fitted | None:
         with self._metrics.fit_seconds.time():
@@ -112,10 +122,11 @@ class Proxy:
             return False
 
 
-def _our_headers(receipt: Receipt) -> RawHeaders:
-    """The task is named once a cut is in force. Until then there is nothing to recall, and twins may yet swap ids."""
+def _our_headers(call: ModelCall, receipt: Receipt, relay: Relay) -> RawHeaders:
+    """An answer names its task once a cut is in force. Until then nothing can be recalled, and twins may swap ids."""
+    call.is_answered = relay.is_answer
     headers = {"x-evict-tokens": str(receipt.tokens)}
-    if receipt.cut_id is not None:
+    if receipt.cut_id is not None and call.is_answered:
         headers |= {"x-evict-cut": str(receipt.cut_id), TASK_HEADER: receipt.task_id}
     return [(name.encode(), value.encode()) for name, value in headers.items()]
 

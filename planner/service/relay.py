@@ -29,6 +29,11 @@ class Relay:
         self._next: asyncio.Future[bytes | None] | None = None
         self._broken = False
 
+    @property
+    def is_answer(self) -> bool:
+        """As far as the reply has been read."""
+        return self._response.status_code < 400 and not (self._reading and self._reading.error)
+
     async def hold(self) -> None:
         """Reads ahead, sending nothing, until the reply shows itself to be an answer or an error."""
         reading = self._reading

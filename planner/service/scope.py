@@ -31,6 +31,10 @@ class Scope:
         """The stored id of this caller's task, from its name or from that id itself."""
         return name if self.owns(name) else f"{name}{_MARK}{self.owner}"
 
+    def run_of(self, task_id: str) -> str | None:
+        """What stays of a stored id when the provider credential changes. None if there is no credential in it."""
+        return task_id.rpartition(".")[0] if "." in self.owner else None
+
 
 class EveryTask(Scope):
     """What a reviewer may read, by stored id."""

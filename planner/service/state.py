@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from eviction_planner.core.planner import Planner
+from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.service.metrics import Metrics
 
 
@@ -13,10 +14,16 @@ async def _planner(request: Request) -> Planner:
     return planner
 
 
+async def _conversations(request: Request) -> Conversations:
+    conversations: Conversations = request.app.state.conversations
+    return conversations
+
+
 async def _metrics(request: Request) -> Metrics:
     metrics: Metrics = request.app.state.metrics
     return metrics
 
 
 ThePlanner = Annotated[Planner, Depends(_planner)]
+TheConversations = Annotated[Conversations, Depends(_conversations)]
 TheMetrics = Annotated[Metrics, Depends(_metrics)]

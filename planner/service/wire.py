@@ -1,12 +1,11 @@
 """JSON as it crosses the wire. A lone surrogate is text in both directions."""
 
 import json
-from datetime import datetime
 
-from pydantic import BaseModel
-from pydantic_core import from_json, to_json, to_jsonable_python
+from pydantic_core import from_json
 from starlette.responses import JSONResponse
 
+from eviction_planner.core.formats.plain import serialise
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import InvalidSettings
 
@@ -44,21 +43,9 @@ def parse_request(data: bytes) -> Json:
     return document
 
 
-def serialise(value: object) -> bytes:
-    try:
-        return to_json(value)
-    except ValueError:  # the quick writer, too, refuses a lone surrogate
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
-        return text.encode(errors="backslashreplace")  # which writes it as its JSON escape
-
-
 class JsonReply(JSONResponse):
     def render(self, content: object) -> bytes:
         return serialise(content)
-
-
-def _plain(value: BaseModel | datetime) -> object:
-    return to_jsonable_python(value) if isinstance(value, datetime) else dict(value)
 
 
 def _refuse_constant(name: str) -> None:

@@ -143,3 +143,17 @@ def test_a_mistyped_store_is_an_error_and_is_not_made(tmp_path, command):
 def test_a_task_id_too_long_for_its_column_is_shown_whole(evict, store):
     store.add_call(call(task_id="#" * 300))
     assert evict("log").count("#") == 300
+
+
+@pytest.mark.parametrize("damage", ["emptied", "without its tables"])
+@pytest.mark.parametrize("is_default", [False, True], ids=["named", "default"])
+def test_a_store_that_is_lost_does_not_verify(tmp_path, data_folder, damage, is_default):
+    file = data_folder / "eviction-planner/store.db" if is_default else tmp_path / "store.db"
+    file.parent.mkdir(exist_ok=True)
+    file.touch()
+    if damage != "emptied":
+        run_sql(f"sqlite:///{file}", "CREATE TABLE other (id)")
+    options = [] if is_default else ["--store", f"sqlite:///{file}"]
+    for command in ("log", "verify"):  # the first must not make a store for the second to pass
+        with pytest.raises(StoreUnavailable, match="There is no store"):
+            CliRunner().invoke(app, [command, *options], catch_exceptions=False)

@@ -129,6 +129,14 @@ def test_two_runs_at_once_on_one_agent_do_not_mix(planner, group_id):
     audit.assert_apart(provider, planner, ["north", "south"])
 
 
+def test_runs_of_one_group_with_the_same_opening_are_tasks_apart(planner):
+    with audit.provider() as provider:
+        for _ in range(2):
+            agent = with_eviction(auditor(openai(provider)), planner)
+            run(agent, audit.task(pages=2), run_config=RunConfig(group_id="one-group"))
+    assert [task.calls for task in planner.store.tasks()] == [len(provider.bodies) // 2] * 2
+
+
 def test_an_agent_used_as_a_tool_is_a_task_apart_from_its_callers_session(planner):
     def script(received):
         return Reply(calls=[Call("ask", {"input": "Look."})]) if received.step == 0 else Reply("Done.")

@@ -99,5 +99,6 @@ def test_no_cut_is_unlogged_or_doubled_and_no_prefix_moves_without_one(postgres_
         assert not races(task) or all(body == bodies[0] for bodies in by_step for body in bodies)
     with Store(postgres_url) as store:
         assert {str(cut.id) for cut in store.cuts()} == {each for ids in cut_ids for each in ids if each}
-        assert len(store.tasks()) == tasks
+        # An unnamed conversation that sends a request twice makes its next cut under a new id.
+        assert sum(task.task_id.startswith("run-") for task in store.tasks()) == tasks // 2
     assert CliRunner().invoke(app, ["verify", "--store", postgres_url]).exit_code == 0

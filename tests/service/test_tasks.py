@@ -1,11 +1,12 @@
 """Which task a request belongs to, and who may see it."""
 
 import hashlib
+import re
 from itertools import cycle
 
 import pytest
 
-from support.histories import prose, tool_round, user
+from support.histories import prose, talk, tool_round, user
 from support.provider import assert_stable, moved_prefixes
 from support.service import OPENING, PATHS, eventually, long_history
 
@@ -154,3 +155,69 @@ def test_a_side_request_does_not_take_a_conversations_cuts_away(service, provide
     service.call("chat", long_history(rounds=27))
     assert len(service.planner.store.cuts()) == 1
     assert_stable([provider.bodies[0], *provider.bodies[2:]])
+
+
+def inbox(code):
+    """The second call of an agent whose observations are user messages."""
+    observation = f"Observation:\n{prose(code, 200)}\nreset code RESET-{code}\n{prose(code + 'b', 200)}"
+    return [OPENING, *talk("chat", 0, "Action: read_inbox", observation)]
+
+
+@pytest.mark.parametrize("first_calls_are_seen", [False, True])
+def test_two_users_whose_histories_differ_only_in_the_newest_message_get_a_task_each(service, first_calls_are_seen):
+    for _ in range(2 * first_calls_are_seen):
+        service.call("chat", [OPENING], headers=KEY_A)
+    task_ids = {code: service.call("chat", inbox(code), headers=KEY_A).headers["x-task-id"] for code in ("a", "b")}
+    for code, task_id in task_ids.items():
+        restored = service.http.get("/v1/restore", params={"task_id": task_id}, headers=KEY_A).text
+        assert re.findall(r"RESET-\w", restored) == [f"RESET-{code}"]
+        assert re.findall(r"RESET-\w", recall(service, task_id, "reset code", KEY_A)) == [f"RESET-{code}"]
+
+
+@pytest.mark.parametrize("lead", [1, 20], ids=["in step", "one runs ahead"])
+def test_an_id_that_two_users_were_given_never_leads_to_what_only_one_wrote(start, provider, store_url, lead):
+    """Their histories are the same through two cuts, and then part."""
+    service = start(context_limit=2000, store=store_url)
+    given = {"alpha": set(), "beta": set()}
+
+    def call(name, rounds):
+        own = [m for n in range(14, rounds) for m in tool_round("chat", n, prose(f"{name}{n}", 10))]
+        given[name].add(service.call("chat", [*long_history(rounds=min(rounds, 14)), *own]).headers.get("x-task-id"))
+
+    for rounds in range(1, 15):
+        call("alpha", rounds), call("beta", rounds)
+    assert len(moved_prefixes(provider.bodies)) == len(service.planner.store.cuts()) == 2
+    for first in range(15, 35, lead):
+        for name in given:
+            for rounds in range(first, first + lead):
+                call(name, rounds)
+
+    for name, other in [("alpha", "beta"), ("beta", "alpha")]:
+        readable = str([service.planner.restore(task_id) for task_id in given[name] - {None}])
+        assert f"{name}20x3" in readable
+        assert other not in readable
+
+
+def test_a_reply_asked_for_twice_costs_no_extra_cut_and_no_fresh_cap(start, provider):
+    service = start(context_limit=2000, max_run_tokens=25_000)
+    replies = [service.call("chat", long_history(rounds=rounds)) for rounds in [*range(1, 10), *range(9, 30)]]
+    assert len(service.planner.store.tasks()) == 2
+    assert replies[9].headers["x-evict-cut"] == replies[10].headers["x-evict-cut"]
+    assert replies[-1].status_code == 402
+    assert sum(received.tokens for received in provider.requests) < 28_000
+
+
+@pytest.mark.parametrize("path", ["proxy", "/v1/fit"])
+def test_a_named_run_keeps_its_cap_when_its_credential_rotates_and_shares_it_with_nobody(start, path):
+    service = start(max_run_tokens=6000)
+
+    def is_served(key, history):
+        headers = {"authorization": f"Bearer {key}"}
+        if path == "proxy":
+            return service.call("chat", history, task_id="run", headers=headers).is_success
+        body = {"model": "gpt-4o", "task_id": "run", "messages": history}
+        return service.http.post(path, json=body, headers=headers).is_success
+
+    rotated = [is_served(f"token-{rounds // 2}", long_history(rounds=rounds)) for rounds in range(12)]
+    stranger = [is_served("a lasting key", long_history(rounds=rounds, start=100)) for rounds in range(12)]
+    assert rotated == stranger == [True] * 8 + [False] * 4

@@ -10,6 +10,7 @@ from sqlalchemy import Boolean, Double, Integer
 from eviction_planner.schemas.errors import StoreUnavailable
 from eviction_planner.store import chain, coverage, tables
 from eviction_planner.store.columns import Timestamp
+from eviction_planner.store.conversations import Position
 from eviction_planner.store.database import Store
 from support.records import add, attempt, call, decision, open_review, passage, record
 from support.sql import run_sql
@@ -26,7 +27,7 @@ def fill(store, task_id="run", text="text"):
     store.decide(f"review-{task_id}", decision(note=text, reviewer=text), {"edited": text})
     store.add_call(call(task_id=task_id, cache_warning=text))
     store.add_pins(task_id, [text])
-    store.move_conversation(task_id, None, text, text)
+    store.put_conversation(task_id, Position(text, text, text, text), [])
 
 
 def test_the_head_hash_moves_with_each_entry_and_earlier_ones_stay_on_the_chain(store):

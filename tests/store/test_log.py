@@ -9,6 +9,7 @@ from eviction_planner.schemas.calls import Calibration
 from eviction_planner.schemas.cuts import Layout, Slot
 from eviction_planner.schemas.digest import Checkpoint, Digest, Summary
 from eviction_planner.schemas.errors import AlreadyDecided, NotFound
+from eviction_planner.store.conversations import Position
 from support.records import NOON, add, attempt, call, decision, event, open_review, passage, record, review
 from support.sql import run_sql
 
@@ -180,12 +181,13 @@ def test_a_flagged_cut_opens_a_review_that_holds_nothing_up(store):
 
 
 def test_a_conversation_moves_only_from_where_it_is(store):
-    assert store.move_conversation("a", None, "request-1", "turn-1")
-    assert not store.move_conversation("a", None, "request-9", "turn-9")
-    assert store.move_conversation("a", "request-1", "request-2", "turn-2")
-    assert not store.move_conversation("a", "request-1", "request-9", "turn-9")
-    assert store.move_conversation("b", None, "request-b", "turn-b")
+    def found(*hashes):
+        return {(match.task_id, match.turns_back, match.is_exact) for match in store.conversations(hashes)}
 
-    assert store.conversation(["unknown", "turn-2", "request-b"]) == ("a", "request-2")
-    assert store.conversation(["request-b", "turn-2"]) == ("b", "request-b")
-    assert store.conversation(["request-1"]) is None
+    store.put_conversation("a", Position("request-1", "bare-1", None, None), [])
+    assert store.move_conversation("a", "request-1", Position("request-2", "bare-2", None, None)) is not None
+    assert store.move_conversation("a", "request-1", Position("request-9", "bare-9", None, None)) is None
+    store.put_conversation("b", Position("request-b", "bare-b", None, None), [])
+
+    assert found("unknown", "bare-2", "request-b") == {("a", 1, False), ("b", 2, True)}
+    assert found("request-1", "request-9") == set()

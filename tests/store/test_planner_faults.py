@@ -67,7 +67,7 @@ def test_a_task_goes_on_with_its_cut_when_postgresql_comes_back(postgres, postgr
         postgres.stop()
         try:
             with pytest.raises(StoreUnavailable, match="refused"):
-                planner.fit(HISTORY, task_id="run")
+                planner.fit([*HISTORY, *tool_loop("chat", 20, start=100)], task_id="run")
         finally:
             postgres.start()
         assert planner.fit(HISTORY, task_id="run").messages == before.messages

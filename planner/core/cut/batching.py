@@ -10,7 +10,7 @@ from eviction_planner.core.formats.message import Media
 from eviction_planner.core.formats.parsed import PositionedMessage
 from eviction_planner.core.inventory.cut_input import CutInput
 from eviction_planner.core.inventory.item import Item, Output
-from eviction_planner.core.watch import most_images
+from eviction_planner.core.watch import most_bytes, most_images
 
 _BYTES_KEPT_SHARE = 0.5
 
@@ -77,7 +77,7 @@ def _surplus_images(cut_input: CutInput, batch: Batched) -> list[_Held]:
 
 
 def _surplus_bytes(cut_input: CutInput, batch: Batched) -> list[_Held]:
-    limit_bytes = cut_input.facts.max_request_bytes or 0
+    limit_bytes = most_bytes(cut_input.facts, cut_input.conditions.limits) or 0
     staying = (each for item, messages in batch.whole.items() if item not in batch.leaving for each in messages)
     size_bytes = cut_input.conditions.fixed_bytes + sum(each.parsed.size_bytes for each in staying)
     surplus = []

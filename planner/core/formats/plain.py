@@ -4,9 +4,11 @@ import copy
 import hashlib
 import json
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_json, to_jsonable_python
 
 from eviction_planner.core.formats.base import Malformed
 from eviction_planner.core.formats.message import Path
@@ -82,6 +84,18 @@ def at(value: Any, path: Path) -> Any:
 def canonical(value: Any) -> str:
     """ASCII JSON with sorted keys."""
     return _canonical(value)
+
+
+def serialise(value: object) -> bytes:
+    try:
+        return to_json(value)
+    except ValueError:  # the quick writer, too, refuses a lone surrogate
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
+        return text.encode(errors="backslashreplace")  # which writes it as its JSON escape
+
+
+def _plain(value: BaseModel | datetime) -> object:
+    return to_jsonable_python(value) if isinstance(value, datetime) else dict(value)
 
 
 def hash_of(ascii_text: str) -> str:

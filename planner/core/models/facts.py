@@ -11,7 +11,7 @@ from eviction_planner.core.models.prices import Prices, prices_in
 from eviction_planner.core.models.rules import CacheRules, Rules
 from eviction_planner.schemas.base import Json
 
-__all__ = ["CacheRules", "ModelFacts", "Prices", "facts_for"]
+__all__ = ["CacheRules", "ModelFacts", "Prices", "facts_for", "is_same_model"]
 
 _MAX_NAME_LENGTH = 300
 _ROUTE = re.compile(r"^(?:[^/]*/|[a-z_-]+[:.](?=[a-z]))")
@@ -71,6 +71,13 @@ def facts_for(model: str) -> ModelFacts:
         max_request_bytes=rules.max_request_bytes,
         rules=rules,
     )
+
+
+@functools.lru_cache(maxsize=256)
+def is_same_model(one: str, other: str) -> bool:
+    """Whether two names differ only in their route or release."""
+    bare_names = {[*_spellings(name.strip()[-_MAX_NAME_LENGTH:].lower())][-1] for name in (one, other)}
+    return len(bare_names) == 1
 
 
 def _count(parsed: Json, key: str) -> int | None:

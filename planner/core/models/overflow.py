@@ -21,12 +21,13 @@ _THROTTLED = re.compile(
     r"throttl|rate.?limit|too many (requests|tokens, please wait)|tokens per (min|day)|resource.?exhausted|quota"
 )
 _TOO_LONG = re.compile(
-    r"context_length_exceeded|context_?window_?exceeded|exceed_context_size|request_too_large"
-    r"|maximum (context|prompt) length|(prompt|input) is too long|(entity|payload|content) too large"
+    r"context_length_exceeded|context_?window_?exceeded|exceed_context_size"
+    r"|maximum (context|prompt) length|(prompt|input) is too long"
     r"|exceeds? (the |this )?(model's |available |maximum )*context (window|size|limit|length)"
     r"|input token count.{0,40}exceeds the maximum|longer than the (maximum model|model's context) length"
-    r"|input tokens exceed the configured limit|request payload size exceeds"
+    r"|input tokens exceed the configured limit"
 )
+_TOO_LARGE = re.compile(r"status=413|request_too_large|(entity|payload|content) too large|request payload size exceeds")
 
 _NUMBER = r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,10})"
 _SIZE = (
@@ -49,6 +50,8 @@ class Overflow(NamedTuple):
     tokens: int | None
     """The provider's count of the prompt, if it gave one."""
     limit_tokens: int | None
+    in_bytes: bool = False
+    """Whether the body's size was refused, which says nothing of the window."""
 
 
 def read_overflow(error: object) -> Overflow | None:
@@ -56,8 +59,8 @@ def read_overflow(error: object) -> Overflow | None:
     text = "\n".join(_causes(error)).lower()
     if "status=429" in text or _THROTTLED.search(text):
         return None
-    if "status=413" not in text and not _TOO_LONG.search(text):
-        return None
+    if not _TOO_LONG.search(text):
+        return Overflow(None, None, in_bytes=True) if _TOO_LARGE.search(text) else None
     overflow = Overflow(_first_number(_SIZE, text), _first_number(_LIMIT, text))
     reply_tokens = _first_number(_REPLY, text)
     if reply_tokens and overflow.limit_tokens and reply_tokens >= overflow.limit_tokens:

@@ -3,35 +3,38 @@
 import logging
 import time
 from collections import deque
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from eviction_planner.core.formats.plain import hash_of
 from eviction_planner.core.models.facts import ModelFacts, facts_for
 from eviction_planner.core.models.overflow import read_overflow
 from eviction_planner.core.models.usage import cost_usd, read_usage
+from eviction_planner.core.task import ceilings
 from eviction_planner.core.task.tasks import Task
+from eviction_planner.core.task.unsaved import Unsaved
 from eviction_planner.core.watch import UNCALIBRATED, TokenLimits, window_of
 from eviction_planner.schemas.calls import Calibration, Call, Receipt, Usage
-from eviction_planner.schemas.errors import InvalidSettings, RunCapExceeded
+from eviction_planner.schemas.errors import InvalidSettings, RunCapExceeded, StoreUnavailable
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
+from eviction_planner.store.patience import waiting
 
 logger = logging.getLogger("eviction_planner")
 
 _SERVED_SHARE = 0.5
 """A stable prefix counts as served if the cache read this much of it."""
 _LEAST_CACHED_TOKENS = 1_024
-_OVERFLOW_SHARE = 0.9
-"""How much of a refused request is taken to fit, where the provider gives no figures."""
 # A reading outside these multiples of our count is a sum over inner calls, or a mistake.
 _LEAST_RATIO, _MOST_FIRST_RATIO, _MOST_RATIO = 0.3, 3.0, 1.75
 _HIDDEN_PROMPT_TOKENS = 1_000
 
 
 class Billing:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, unsaved: Unsaved) -> None:
         self._store, self._settings = store, settings
         self._warned: deque[tuple[str, str | None]] = deque(maxlen=1_000)
+        self._unsaved = unsaved
 
     def check_steps(self, task: Task) -> None:
         if self._settings.max_steps is not None and task.branch.turns >= self._settings.max_steps:
@@ -41,6 +44,9 @@ class Billing:
 
     def charge(self, task: Task, receipt: Receipt) -> None:
         """Under a cap, book the call at our own count now. Recorded usage takes that entry's place."""
+        if ceilings.have_expired(task.calibration, receipt.step):
+            with suppress(StoreUnavailable):
+                self._store.set_calibration(task.id, task.model, task.calibration.lifted())
         if self._settings.max_run_tokens is None and self._settings.max_run_cost is None:
             return
         call = _call(receipt, None)
@@ -49,16 +55,26 @@ class Billing:
                 f"LiteLLM has no price for {task.model!r}, so max_run_cost cannot hold. Use max_run_tokens."
             )
         tokens, usd = (task.row.spent_tokens, task.row.spent_usd) if task.row else (0, 0.0)
-        if excess := _excess(self._settings, tokens + receipt.tokens, usd + (call.cost_usd or 0)):
-            booked = (each for each in self._store.calls(task.id) if not each.reported)
-            if all(each.request_hash != receipt.request_hash for each in booked):  # a retry is already paid for
-                raise RunCapExceeded(f"The next call would bring task {task.id!r} to {excess}.")
-        self._store.add_call(call)
+        for each in (*self._unsaved.calls(task.id), call):
+            tokens, usd = tokens + each.usage.input_tokens + each.usage.output_tokens, usd + (each.cost_usd or 0)
+        if (excess := _excess(self._settings, tokens, usd)) and not self._is_booked(receipt):
+            raise RunCapExceeded(f"The next call would bring task {task.id!r} to {excess}.")
+        self._unsaved.add_call(call)
+
+    def _is_booked(self, receipt: Receipt) -> bool:
+        """A retry is already paid for."""
+        calls = self._unsaved.calls(receipt.task_id)
+        with suppress(StoreUnavailable):
+            calls += self._store.calls(receipt.task_id)
+        return any(each.request_hash == receipt.request_hash and not each.reported for each in calls)
 
     def record_usage(self, receipt: Receipt, source: object) -> Call:
         usage = read_usage(source)
         call = _call(receipt, usage)
-        self._store.add_call(call, self._calibrated(receipt, usage.context_tokens) if usage else None)
+        calibration = None
+        with suppress(StoreUnavailable):
+            calibration = self._calibrated(receipt, usage.context_tokens) if usage else None
+        self._unsaved.add_call(call, calibration)
         cause = (receipt.task_id, receipt.caller_changed)
         if call.cache_warning and cause not in self._warned:  # every miss is in the log, so once is enough here
             self._warned.append(cause)
@@ -80,25 +96,20 @@ class Billing:
         return known.model_copy(update={"counted_tokens": receipt.raw_tokens, "reported_tokens": reported_tokens})
 
     def overflowed(self, receipt: Receipt, error: object) -> bool:
-        """The task's ceiling comes down to what the provider takes, so that every later request is under it too."""
+        """The task's ceiling comes down to what the provider takes, so that the next requests are under it too."""
         overflow = read_overflow(error)
         if overflow is None:
             return False
-        share = _OVERFLOW_SHARE
-        if overflow.tokens and overflow.limit_tokens:
-            share *= min(overflow.limit_tokens / overflow.tokens, 1)
-        row = self._store.task(receipt.task_id)
-        known = row.calibrations.get(receipt.model, UNCALIBRATED) if row else UNCALIBRATED
-        ceiling_tokens = min(int(share * receipt.raw_tokens), known.ceiling_tokens or receipt.raw_tokens)
-        self._store.set_calibration(
-            receipt.task_id, receipt.model, known.model_copy(update={"ceiling_tokens": ceiling_tokens})
-        )
+        with waiting(briefly=False):  # the request cannot go out without the cut that this asks for
+            row = self._store.task(receipt.task_id)
+            known = row.calibrations.get(receipt.model, UNCALIBRATED) if row else UNCALIBRATED
+            self._store.set_calibration(receipt.task_id, receipt.model, ceilings.lowered(known, receipt, overflow))
         return True
 
 
 def receipt_for(task: Task, limits: TokenLimits) -> Receipt:
     """Also notes it as the task's last request."""
-    branch, raw_tokens, now = task.branch, task.load.tokens, time.monotonic()
+    branch, load, now = task.branch, task.load, time.monotonic()
     request_hash = hash_of(f"{branch.original.hash(len(branch.original))}{branch.cut_id}")
     stable_tokens, changed = 0, ", ".join(dict.fromkeys(task.changes))
     if task.last:
@@ -113,10 +124,12 @@ def receipt_for(task: Task, limits: TokenLimits) -> Receipt:
         step=branch.turns + 1,
         request_hash=request_hash,
         cut_id=branch.cut_id,
-        raw_tokens=raw_tokens,
-        tokens=limits.scale.corrected(raw_tokens),
+        raw_tokens=load.tokens,
+        tokens=limits.scale.corrected(load.tokens),
         stable_tokens=stable_tokens,
         caller_changed=changed if changed and task.last else None,
+        size_bytes=load.size_bytes,
+        image_count=load.image_count,
     )
     task.last, task.changes = (receipt, now), []
     return receipt

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from eviction_planner.core.formats.base import Format, Malformed, has_role
 from eviction_planner.core.formats.pairing import Pairing
 from eviction_planner.core.formats.parsed import ParsedMessage, chain
-from eviction_planner.core.formats.plain import hash_of, plain_copy, snapshot
+from eviction_planner.core.formats.plain import plain_copy, snapshot
 from eviction_planner.core.formats.registry import format_named, format_of, shown_by
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import InvalidHistory
@@ -97,19 +97,6 @@ def as_list(messages: object) -> list[Any]:
     if len(messages) > MAX_MESSAGES:
         raise InvalidHistory(f"The history has {len(messages):,} messages, and the limit is {MAX_MESSAGES:,}.")
     return messages if isinstance(messages, list) else list(messages)
-
-
-def opening_hash(messages: Sequence[Any]) -> str:
-    """Stands for the messages through the first user turn, which no cut changes but to drop a greeting."""
-    hashes = []
-    for index in range(len(messages)):
-        raw = _copy(messages, index)
-        parsed = _read(raw, index, format_of([raw], {}))
-        if parsed.message.role in ("system", "user"):
-            hashes.append(parsed.hash)
-        if parsed.message.role == "user":
-            break
-    return hash_of("".join(hashes))
 
 
 @contextmanager

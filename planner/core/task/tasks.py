@@ -1,5 +1,6 @@
 """What is held in memory for each task. All of it can be rebuilt from the caller's messages and the store."""
 
+import logging
 import threading
 import time
 from collections import OrderedDict
@@ -18,6 +19,7 @@ from eviction_planner.core.recall import RECALL_TOOL
 from eviction_planner.core.scoring.session import Search, no_archive
 from eviction_planner.core.task.branch import Branch
 from eviction_planner.core.task.history import History, as_list
+from eviction_planner.core.task.unsaved import Unsaved
 from eviction_planner.core.watch import UNCALIBRATED, Load, TokenLimits
 from eviction_planner.schemas.audit import TaskState
 from eviction_planner.schemas.base import Json
@@ -27,6 +29,9 @@ from eviction_planner.schemas.errors import InvalidSettings, StoreUnavailable
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
 from eviction_planner.store.forks import after_fork
+from eviction_planner.store.patience import waiting
+
+logger = logging.getLogger("eviction_planner")
 
 MAX_TASK_ID_CHARACTERS = 500
 _ACTIVITY_SECONDS = 600
@@ -39,8 +44,8 @@ _ENTRY_BYTES = 2_000
 class Task:
     branch: Branch
 
-    def __init__(self, task_id: str, store: Store) -> None:
-        self.id, self._store = task_id, store
+    def __init__(self, task_id: str, store: Store, unsaved: Unsaved) -> None:
+        self.id, self._store, self._unsaved = task_id, store, unsaved
         self.lock = threading.RLock()
         self.history, self.fields = History(), RequestFields()
         self.model = ""
@@ -56,6 +61,7 @@ class Task:
         self._layouts: dict[int, Layout] = {}
         self._stale = True
         self._touched_at = 0.0
+        self._is_cut_off = False
 
     def observe(
         self, messages: object, model: str, request: Json, format_name: str | None, pinned: Iterable[int]
@@ -70,8 +76,13 @@ class Task:
             self.model, self.facts, self.counter = model, facts_for(model), counter_for(model)
         self.changes += self.fields.update(request, self.history.form, self.counter)
         self.refresh()
-        if not (pins := self._pins(pinned)) <= self.state.pins:
-            self._store.add_pins(self.id, pins)
+        self._add_pins(self._pins(pinned) - self.state.pins)
+
+    def _add_pins(self, pins: set[str]) -> None:
+        """One that cannot be stored yet holds in this process."""
+        if pins := pins | self._unsaved.pins(self.id):
+            self._unsaved.add_pins(self.id, pins)
+            self.state, self._stale = self.state._replace(pins=self.state.pins | pins), True
             self.refresh()
 
     def _pins(self, pinned: Iterable[int]) -> set[str]:
@@ -86,9 +97,27 @@ class Task:
 
     def refresh(self) -> None:
         """Promise 5: one small row tells whether another process has changed the task."""
+        try:
+            self._read_state()
+        except StoreUnavailable as error:
+            if not self._is_cut_off:
+                logger.warning("Task %r goes on from memory until the store is back. %s", self.id, error)
+            self._is_cut_off = True
+        try:
+            self._find_branch()
+        except StoreUnavailable:  # its cut is not in memory, but the request may fit without
+            self.state, self._stale = TaskState(None, {}, self.state.pins, ()), True
+            self._find_branch()
+
+    def _read_state(self) -> None:
         row = self.row = self._store.task(self.id)
         if (row.version if row else None) != self.state.version:
-            self.state, self._stale = self._store.state(self.id), True
+            with waiting(briefly=True):
+                state = self._store.state(self.id)
+            self.state, self._stale = state._replace(pins=state.pins | self._unsaved.pins(self.id)), True
+        self._is_cut_off = False
+
+    def _find_branch(self) -> None:
         is_stale, self._stale = self._stale, True  # stays so if the store fails below
         if is_stale or not self.branch.grow():
             self.branch = Branch(self.history, self.counter, self.state, self._layout)
@@ -101,15 +130,17 @@ class Task:
     def _layout(self, cut_id: int) -> Layout:
         """An id is never given twice, so what was read stays true."""
         if cut_id not in self._layouts:
-            self._layouts[cut_id] = self._store.layout(cut_id)
+            with waiting(briefly=True):
+                self._layouts[cut_id] = self._store.layout(cut_id)
         return self._layouts[cut_id]
 
     def follow(self) -> None:
         """`recall` and `restore` follow the latest call's branch, and `purge --idle` goes by its time."""
         row = self.row
-        if row and row.head_cut_id != self.branch.cut_id:
-            self._store.follow(self.id, self.branch.cut_id)
-        elif row and time.time() - max(row.active_at, self._touched_at) > _ACTIVITY_SECONDS:
+        if row is None or self._is_cut_off or self.state.version is None:
+            return
+        is_idle = time.time() - max(row.active_at, self._touched_at) > _ACTIVITY_SECONDS
+        if is_idle or row.head_cut_id != self.branch.cut_id:
             self._touched_at = time.time()
             with suppress(StoreUnavailable):  # no reason to stop a call that fits
                 self._store.follow(self.id, self.branch.cut_id)
@@ -177,8 +208,8 @@ class Task:
 class Tasks:
     """The tasks called most lately, within a budget of memory. The one in use stays whatever its size."""
 
-    def __init__(self, store: Store, budget_bytes: int) -> None:
-        self._store, self._budget_bytes = store, budget_bytes
+    def __init__(self, store: Store, unsaved: Unsaved, budget_bytes: int) -> None:
+        self._store, self._unsaved, self._budget_bytes = store, unsaved, budget_bytes
         self._reset()
         after_fork(self._reset)  # a fork copies locks, but not the threads that would release them
 
@@ -191,7 +222,7 @@ class Tasks:
     def locked(self, task_id: str) -> Iterator[Task]:
         check_task_id(task_id)
         with self._lock:
-            task = self._tasks.pop(task_id, None) or Task(task_id, self._store)
+            task = self._tasks.pop(task_id, None) or Task(task_id, self._store, self._unsaved)
             self._tasks[task_id] = task
         try:
             with task.lock:
@@ -207,10 +238,12 @@ class Tasks:
             while self._size_bytes > self._budget_bytes and len(self._tasks) > 1:
                 self._size_bytes -= self._tasks.popitem(last=False)[1].charged_bytes
 
-    def forget(self, task_id: str) -> None:
+    def forget(self, task_id: str) -> bool:
+        """Whether it was in memory."""
         with self._lock:
             if task := self._tasks.pop(task_id, None):
                 self._size_bytes -= task.charged_bytes
+        return task is not None
 
 
 def check_task_id(task_id: Any) -> None:

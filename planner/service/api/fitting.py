@@ -11,21 +11,24 @@ from eviction_planner.schemas.errors import InvalidSettings, NotFound
 from eviction_planner.service.access import Harness, Reader
 from eviction_planner.service.api import bodies
 from eviction_planner.service.api.routing import new_router
+from eviction_planner.service.model_call import fit_named
 from eviction_planner.service.scope import Scope
-from eviction_planner.service.state import TheMetrics, ThePlanner
+from eviction_planner.service.state import TheConversations, TheMetrics, ThePlanner
 from eviction_planner.service.wire import JsonReply
 
 router = new_router("harness")
 
 
 @router.post("/fit", response_model=bodies.FitReply)
-async def fit(body: bodies.FitBody, scope: Harness, planner: ThePlanner, metrics: TheMetrics) -> Response:
+async def fit(
+    body: bodies.FitBody, scope: Harness, planner: ThePlanner, conversations: TheConversations, metrics: TheMetrics
+) -> Response:
     """The request to send: the same messages, or fewer after a logged cut."""
     arguments = _arguments(body, scope)
 
     def reply() -> Response:
         with metrics.fit_seconds.time():
-            fitted = planner.fit(**arguments)
+            fitted = fit_named(planner, conversations, scope, arguments)
         metrics.count_cut(fitted.cut)
         return JsonReply({name: getattr(fitted, name) for name in bodies.FitReply.model_fields})
 

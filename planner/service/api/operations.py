@@ -16,10 +16,16 @@ logger = logging.getLogger(__name__)
 
 
 @router.get("/healthz", operation_id="health")
-async def health(planner: ThePlanner) -> dict[str, str]:
-    """503 while the store cannot be read. It needs no token."""
+async def health() -> dict[str, str]:
+    """Liveness: 200 while the process serves, even without its store. It needs no token."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz", operation_id="readiness")
+async def readiness(planner: ThePlanner) -> dict[str, str]:
+    """503 while the store cannot be written, so that no new cut can be made. It needs no token."""
     try:
-        await planner.offload(planner.store.task, "healthz")
+        await planner.offload(planner.store.check_writable)
     except StoreUnavailable as error:
         logger.warning("%s", error)  # it names the store's address, which is not for strangers
         raise StoreUnavailable("The store is unavailable.") from None

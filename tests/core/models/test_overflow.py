@@ -21,7 +21,6 @@ OVERFLOWS = [
     ("request (9000 tokens) exceeds the available context size (8192 tokens), try increasing it", 9000, 8192),
     ("The decoder prompt (length 9000) is longer than the maximum model length of 8192.", 9000, 8192),
     (f"'max_tokens' is too large: 900. {CONTEXT} and your request has 8000 input tokens", 8000, 8192),
-    ("413 Request Entity Too Large", None, None),
 ]
 
 
@@ -44,13 +43,19 @@ def test_each_providers_wording_is_read_from_a_text_a_body_or_an_exception(text,
         {"type": "response.failed", "response": {"error": {"code": "context_length_exceeded"}}},
         {"type": "message", "stop_reason": "model_context_window_exceeded"},
         {"type": "message_delta", "delta": {"stop_reason": "model_context_window_exceeded"}},
-        {"type": "error", "error": {"type": "request_too_large"}},
         {"Error": {"Code": "ValidationException", "Message": "Input is too long for requested model."}},
-        sdk_error(anthropic, 413, None),
     ],
 )
-def test_a_code_a_stop_reason_or_a_413_is_enough(signal):
+def test_a_code_or_a_stop_reason_is_enough(signal):
     assert read_overflow(signal) == Overflow(None, None)
+
+
+@pytest.mark.parametrize(
+    "signal",
+    ["413 Request Entity Too Large", {"error": {"type": "request_too_large"}}, sdk_error(anthropic, 413, None)],
+)
+def test_a_413_is_about_bytes(signal):
+    assert read_overflow(signal) == Overflow(None, None, in_bytes=True)
 
 
 def test_llama_cpps_figures_are_read_from_its_fields():
