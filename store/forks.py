@@ -11,12 +11,14 @@ import threading
 from collections.abc import Callable
 from functools import cache
 from inspect import ismethod
-from weakref import WeakMethod
+from weakref import ref
 
 logger = logging.getLogger("eviction_planner")
 
-_renewals: dict[object, Callable[[], Callable[[], object] | None]] = {}
-"""References to what `after_fork` was given, each under a key of its own, since its object may not be hashable."""
+Callbacks = dict[object, Callable[[], object]]
+"""Each under a key of its own, since a method's object may not be hashable."""
+
+_renewals: Callbacks = {}
 
 
 def after_fork(method: Callable[[], object]) -> None:
@@ -25,15 +27,23 @@ def after_fork(method: Callable[[], object]) -> None:
     A bound method is held weakly, and forgotten with its object. Any other function is held for good.
     """
     fork_gate()
+    _register(_renewals, method)
+
+
+def _register(callbacks: Callbacks, method: Callable[[], object]) -> None:
+    """Not with a `WeakMethod`, which prints an error if the interpreter's exit collects it with its object."""
     key = object()
-    _renewals[key] = WeakMethod(method, lambda _: _renewals.pop(key)) if ismethod(method) else lambda: method
+    if not ismethod(method):
+        callbacks[key] = method
+        return
+    owner, function = ref(method.__self__, lambda _: callbacks.pop(key)), method.__func__
+    callbacks[key] = lambda: (alive := owner()) is not None and function(alive)
 
 
 def _renew() -> None:
-    for reference in _renewals.copy().values():
+    for renew in _renewals.copy().values():
         try:
-            if method := reference():
-                method()
+            renew()
         except Exception:  # nobody could catch it, and the others must still run
             logger.exception("Could not renew state after a fork.")
 
@@ -42,7 +52,7 @@ class ForkGate:
     """Any number of threads may be inside. A fork waits until none is."""
 
     def __init__(self) -> None:
-        self._closers: set[WeakMethod[Callable[[], None]]] = set()
+        self._closers: Callbacks = {}
         self.reset()
 
     def reset(self) -> None:
@@ -51,7 +61,7 @@ class ForkGate:
         self._inside = 0
 
     def close_before_forks(self, close: Callable[[], None]) -> None:
-        self._closers.add(WeakMethod(close, self._closers.discard))
+        _register(self._closers, close)
 
     def __enter__(self) -> None:
         with self._entrance, self._changed:
@@ -67,9 +77,8 @@ class ForkGate:
         self._entrance.acquire()
         with self._changed:
             self._changed.wait_for(lambda: not self._inside)
-        for reference in self._closers.copy():
-            if close := reference():
-                close()
+        for close in self._closers.copy().values():
+            close()
 
     def open(self) -> None:
         self._entrance.release()
