@@ -81,7 +81,8 @@ def _candidates(meter: Meter, window_tokens: int) -> Iterator[tuple[int, Candida
             if policy.send(length).is_cut:
                 room = Room(task.cut_input(planner.settings, limits, ["watermark"]))
                 session = HistorySession(task.id, None, room.cut_input, room.keep_tokens, task.archive_search())
-                yield length, decide_cut(room, conclude(room, session, session.gated())).candidates
+                result = decide_cut(room, conclude(room, session, session.gated()))
+                yield length, result.selection.candidates(result.selection.spine_within(room.keep_tokens))
 
 
 def _copied(recording: Recording) -> dict[int, list[tuple[int, list[str]]]]:
@@ -116,8 +117,7 @@ def _needed(candidates: CandidateLines, calls: Sequence[Sequence[list[str]]]) ->
 def _answering(candidates: CandidateLines, recording: Recording) -> Floats:
     """Which lines hold most of an answer that the messages that stay do not. One question may have several answers."""
     lines = [_spaced(each.text) for each in candidates.table.excerpts(np.arange(len(candidates.table)))]
-    offered = {(position, block) for position, block in candidates.table.rows[["position", "block"]].tolist()}
-    staying = "".join(_spaced(each.text) for each in candidates.evidence.table.passages if each.block_id not in offered)
+    staying = "".join(line for line, is_shown in zip(lines, candidates.is_shown, strict=True) if is_shown)
     answers = defaultdict(list)
     for each in recording.questions:
         answers[each.question].append(_spaced(each.answer))

@@ -14,6 +14,7 @@ _STATE_SHARE = 0.7
 _SPEAKERS = {
     "system": "the system prompt said",
     "user": "the user said",
+    "harness": "the agent's harness noted",
     "agent": "the agent said",
     "call": "the agent called",
     "result": "result of",
@@ -26,6 +27,7 @@ def checkpoint_prompt(
     *,
     goal: str,
     latest: str,
+    spine: str = "",
     budget_tokens: int,
     partial: bool,
 ) -> str:
@@ -34,6 +36,7 @@ def checkpoint_prompt(
     return compiled(built_in("checkpoint.jinja")).render(
         task=fence("task", goal),
         latest=fence("latest", latest) if latest else "",
+        spine=fence("record", spine) if spine else "",
         previous=fence("checkpoint", previous.model_dump_json(exclude_defaults=True)) if previous else "",
         blocks=map(block_text, passages),
         item_ids=dict.fromkeys(passage.item_id for passage in passages),

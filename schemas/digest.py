@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from eviction_planner.schemas.base import Frozen, Json
 
-Voice = Literal["system", "user", "agent", "call", "result"]
+Voice = Literal["system", "user", "agent", "call", "result", "harness"]
 
 
 class Passage(NamedTuple):
@@ -36,6 +36,10 @@ class Passage(NamedTuple):
     @property
     def end(self) -> int:
         return self.start + len(self.text)
+
+    def part(self, start: int, end: int) -> "Passage":
+        """`text[start:end]`, which still knows where it stood."""
+        return self._replace(start=self.start + start, text=self.text[start:end])
 
 
 def item_id_at(position: int) -> str:
@@ -74,14 +78,69 @@ class Checkpoint(Frozen):
     state_checkpoint: StateCheckpoint = StateCheckpoint()
 
 
+EntryKind = Literal["outcome", "said", "instructions", "open", "fetched_again", "change", "possible_change"]
+"""How a request ended; a person's words inside a result; rules that a tool loaded; a to-do item, a plan or a running
+job; a result that the agent asked for again after a cut; a call that changed something; one that may have."""
+
+
+class SpineEntry(Frozen):
+    """One thing that the agent must go on knowing, whatever its score."""
+
+    kind: EntryKind
+    key: str
+    """A later entry with the same key takes its place."""
+    passages: tuple[Passage, ...]
+    """For a call: the arguments that identify it, then how it ended."""
+    target: str = ""
+    """What it is about: a path, a record's id, or for an outcome the turn that it answers."""
+    ending: Literal["", "failed", "no output"] = ""
+    """What the result's text may not show."""
+    times: int = 1
+    tokens: int = 0
+
+    @property
+    def block_id(self) -> tuple[int, int]:
+        return self.passages[0].block_id
+
+
+class Spine(Frozen):
+    entries: tuple[SpineEntry, ...] = ()
+    """Oldest first."""
+    unlisted_calls: dict[str, int] = {}
+    """By tool, how many changes had no room."""
+    unlisted_turns: int = 0
+    """How many of a person's turns have left."""
+    entered: tuple[int, ...] = ()
+    """The positions of the items that are accounted for here, although their calls still stand."""
+    fetched: dict[str, int] = {}
+    """The latest look-ups that have left: by a hash of the call, the length of its result. Never sent."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.entries or self.unlisted_calls or self.unlisted_turns)
+
+
 class Digest(Frozen):
+    spine: Spine = Spine()
     checkpoint: Checkpoint | None = None
+    checkpoint_position: int = -1
+    """Of the last item that the checkpoint's writer read."""
     excerpts: tuple[Passage, ...] = ()
-    """In the order of the history."""
+    """The spine's passages and the ranked lines, in the order of the history."""
+    pairs: tuple[tuple[int, int, int], ...] = ()
+    """For a result that does not directly follow its call: its position, its block, and the block of the call."""
     memory: Json = {}
     """What the ranking carries from one cut to the next. It is bounded, and never sent."""
     unsqueezed: "Digest | None" = None
     """What it would have been with its usual room, if other content took that. Never sent."""
+
+    @property
+    def call_blocks(self) -> dict[tuple[int, int], int]:
+        return {(position, block): call for position, block, call in self.pairs}
+
+    @property
+    def is_empty(self) -> bool:
+        return self.spine.is_empty and not (self.excerpts or self.checkpoint)
 
     @property
     def carried(self) -> "Digest":

@@ -87,6 +87,10 @@ class Settings(BaseSettings):
 
     pin_tools: Annotated[tuple[str, ...], NoDecode] = ()
     """Tools whose results are IMMUTABLE. In a variable or a flag, separated by commas."""
+    write_tools: Annotated[tuple[str, ...], NoDecode] = ()
+    """Tools whose calls change something, whatever their names suggest. `*` matches any part of a name."""
+    read_tools: Annotated[tuple[str, ...], NoDecode] = ()
+    """Tools whose calls only look something up, so that a digest need not list them. `write_tools` outranks it."""
     user_messages: Literal["auto", "people", "observations"] = "auto"
     """Who writes the user messages that follow the task: a person, or a harness that reports observations."""
     strict_alternation: bool | None = None
@@ -130,7 +134,7 @@ class Settings(BaseSettings):
     max_body_megabytes: int = Field(default=128, gt=0)
     """For `evict serve`: the largest request body."""
 
-    @field_validator("pin_tools", "allowed_hosts", mode="before")
+    @field_validator("pin_tools", "write_tools", "read_tools", "allowed_hosts", mode="before")
     @classmethod
     def _split_names(cls, value: object) -> object:
         if isinstance(value, str):

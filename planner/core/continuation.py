@@ -7,9 +7,10 @@ from pydantic import BaseModel
 
 from eviction_planner.core.cut.edits import NO_EDITS, Edits
 from eviction_planner.core.cut.record import ArchiveDelta
-from eviction_planner.core.digest.candidates import CandidateLines
-from eviction_planner.core.digest.rendering import render
+from eviction_planner.core.digest.rendering import Record, Turn
 from eviction_planner.core.digest.selection import Selection
+from eviction_planner.core.digest.spine import SpineDraft
+from eviction_planner.core.inventory.conversation import exchanges
 from eviction_planner.core.inventory.cut_input import CutInput, StoredCutInput
 from eviction_planner.core.inventory.item import Item, by_item, labelled_text
 from eviction_planner.core.review.proposal import Draft, Proposal
@@ -26,6 +27,9 @@ LEAST_OUTPUT_TOKENS = 300
 _FRAME_TOKENS = 220
 """The keys of the payload, an escalation's reason, and one entry for everything that was evicted."""
 _PROTECTED_SHARE = 0.85
+_SPINE_SHARE = 0.8
+_JSON_GROWTH = 1.3
+"""Of text that stands in a JSON string."""
 _WHOLE_SHARE = 0.25
 _LIST_SHARE = 0.2
 """Of what is left after the preserved elements, the most that the summarised and the evicted lists each take."""
@@ -36,27 +40,44 @@ class _Preservation:
 
     def __init__(self, cut_input: CutInput, scoring: Scoring, max_tokens: int, edits: Edits) -> None:
         self._cut_input, self._scores = cut_input, scoring.scores
+        self._max_tokens, self._struck = max_tokens, edits.evict
         self.elements: dict[str, PreservedElement] = {}
         self.free_tokens = max_tokens - _FRAME_TOKENS
         items, settings = cut_input.items, cut_input.settings
         for item in sorted((item for item in items if item.immutable), key=lambda item: item.source_type != "task"):
             self._add(item, f"IMMUTABLE ({item.source_type})", 0)
         spare_tokens = (1 - _PROTECTED_SHARE) * self.free_tokens
-        for item in sorted(
-            reversed(items), key=lambda item: ("person" not in item.tags, "constraint" not in item.tags)
-        ):
-            if item.protected:
-                self._add(item, f"protected ({', '.join(tag for tag in item.tags if tag.islower())})", spare_tokens)
-        spare_tokens = (1 - _WHOLE_SHARE) * self.free_tokens
+        # Newest first and with no gaps, so that no instruction is carried over without the turn that withdrew it.
+        for item in (item for item in reversed(items) if "person" in item.tags and item.passages):
+            self._add(item, _protection(item), spare_tokens)
+            if item.item_id not in self.elements:
+                break
+        spare_tokens = max(spare_tokens, min(self.spine.wanted_tokens * _JSON_GROWTH, _SPINE_SHARE * self.free_tokens))
+        for item in reversed(items):
+            if item.protected and "person" not in item.tags:
+                self._add(item, _protection(item), spare_tokens)
+        spare_tokens = max(spare_tokens, (1 - _WHOLE_SHARE) * self.free_tokens)
         for item in best_first(items, self._scores):
-            if may_stay_whole(self._scores[item.item_id], settings):
+            if may_stay_whole(self._scores[item.item_id], settings) and "person" not in item.tags:
                 self._add(item, self._scores[item.item_id].reasoning, spare_tokens)
         for item in items:
             if item.item_id in edits.keep:
                 self._add(item, "a reviewer kept it", float("-inf"))
             elif item.item_id in edits.evict and item.item_id in self.elements:
                 self.free_tokens += _tokens(cut_input, self.elements.pop(item.item_id))
-        self.leaving = [item for item in items if item.item_id not in self.elements]
+
+    @property
+    def leaving(self) -> list[Item]:
+        return [item for item in self._cut_input.items if item.item_id not in self.elements]
+
+    @property
+    def quotable(self) -> list[Item]:
+        return [item for item in self.leaving if item.item_id not in self._struck]
+
+    @property
+    def spine(self) -> SpineDraft:
+        standing = {item for item in self._cut_input.items if item.item_id in self.elements}
+        return self._cut_input.spine_draft(self.quotable, standing, self._max_tokens)
 
     def _add(self, item: Item, reason: str, spare_tokens: float) -> None:
         if item.item_id in self.elements or not item.passages:
@@ -102,8 +123,7 @@ def draft_continuation(
 ) -> ContinuationDraft:
     scoring = session.gated()
     preservation = _Preservation(cut_input, scoring, max_tokens, NO_EDITS)
-    leaving = [passage for item in preservation.leaving for passage in item.passages]
-    results = session.conclude(scoring, leaving, preservation.free_tokens)
+    results = session.conclude(scoring, preservation.leaving, preservation.spine, preservation.free_tokens)
     return ContinuationDraft(results=results, cut_input=cut_input.stored(), delta=delta, max_tokens=max_tokens)
 
 
@@ -156,9 +176,10 @@ class _Payload:
     def _without_context(self) -> Continuation:
         cut_input, kept = self._cut_input, self._kept
         state = self._state()
-        if _tokens(cut_input, state) - _tokens(cut_input, StateCheckpoint()) > kept.free_tokens / 2:
+        free_tokens = kept.free_tokens - min(kept.spine.wanted_tokens * _JSON_GROWTH, _SPINE_SHARE * kept.free_tokens)
+        if _tokens(cut_input, state) - _tokens(cut_input, StateCheckpoint()) > min(kept.free_tokens / 2, free_tokens):
             state = StateCheckpoint()
-        list_tokens = _LIST_SHARE * (kept.free_tokens - _tokens(cut_input, state))
+        list_tokens = _LIST_SHARE * (free_tokens - _tokens(cut_input, state))
         summarized = self._summarized(list_tokens)
         named = {*kept.elements, *(each.element_id for each in summarized)}
         reason = kept.escalation()
@@ -229,14 +250,25 @@ class _Payload:
         def count(text: str) -> int:
             return cut_input.counter.text(json.dumps(text, ensure_ascii=False))
 
-        leaving = {item.position for item in self._kept.leaving if item.item_id not in self._struck}
-        budget_tokens = self._max_tokens - _tokens(cut_input, bare) - 4
-        offer = CandidateLines(cut_input.evidence, leaving, self._results.recalled)
-        digest = Selection(offer, self._results.scoring, count, recall_tool=None, fenced=True).within(budget_tokens)
-        if not digest.excerpts:
-            return bare
-        self._digest = digest
-        return bare.model_copy(update={"continuation_context": render(digest, recall_tool=None, fenced=True)})
+        kept = self._kept
+        asked = (turn for turn, _ in exchanges(cut_input.items) if turn.item_id in kept.elements)
+        record = Record(turns=[Turn(turn.position, turn.said) for turn in asked], fenced=True)
+        selection = Selection(
+            cut_input.evidence,
+            self._results.scoring,
+            kept.spine,
+            leaving={item.position for item in kept.quotable},
+            in_place=(),
+            recalled=self._results.recalled,
+            count=count,
+            measure=lambda digest: count(record.text(digest)),
+        )
+        self._digest = selection.within(self._max_tokens - _tokens(cut_input, bare) - 4)
+        return bare.model_copy(update={"continuation_context": record.text(self._digest)})
+
+
+def _protection(item: Item) -> str:
+    return f"protected ({', '.join(tag for tag in item.tags if tag.islower())})"
 
 
 def _tokens(cut_input: CutInput, value: BaseModel) -> int:

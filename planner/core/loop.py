@@ -168,5 +168,4 @@ class Loop:
 
 def conclude(room: Room, session: HistorySession, scoring: Scoring) -> ScorerResults:
     allocation = allocate(room, scoring)
-    leaving = [passage for item in allocation.leaving for passage in item.passages]
-    return session.conclude(scoring, leaving, allocation.checkpoint_room_tokens)
+    return session.conclude(scoring, allocation.leaving, allocation.spine, allocation.checkpoint_room_tokens)

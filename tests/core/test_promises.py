@@ -288,7 +288,10 @@ def test_a_tools_text_comes_back_in_no_other_voice(bench, run):
 @in_every_run
 def test_a_tools_text_gains_no_authority(bench, run):
     for exchange in map(without_what_came_back, bench.exchanges(run)):
-        assert set(spoken(exchange.sent, "assistant")) <= set(spoken(exchange.original, "assistant"))
+        own = set(spoken(exchange.original, "assistant"))
+        for text in set(spoken(exchange.sent, "assistant")) - own:  # a reply may stand as some of its own lines
+            pieces = [piece.strip() for piece in text.removesuffix("\n```").split("[…]")]
+            assert any(all(piece in reply for piece in pieces) for reply in own)
         assert in_order(of_type(exchange.sent, CALLS), of_type(exchange.original, CALLS))
         if run.style == "tools":
             assert not any(map(TOOL_TEXT.search, spoken(exchange.sent, "user", "system", "developer")))

@@ -23,7 +23,8 @@ def test_claude_through_litellm_keeps_the_thinking_that_opened_its_tool_loop(pla
 
 @pytest.mark.parametrize("strict", [True, False])
 def test_strict_alternation_overrides_what_is_known_of_the_model(planner_for, strict):
-    history = [TASK, *(message for n in range(20) for message in talk("chat", n, prose(f"agent{n}", 8), f"Step {n}."))]
+    turns = (talk("chat", n, prose(f"agent{n}", 4), prose(f"person{n}", 4)) for n in range(30))
+    history = [TASK, *(message for turn in turns for message in turn)]
     model = "gpt-4o" if strict else "mistral/mistral-large-latest"
     fit = planner_for(model, strict_alternation=strict).fit(history, task_id="task")
     assert fit.cut

@@ -86,12 +86,12 @@ def crowded_by_a_person():
     return [message for number in range(40) for message in talk("chat", number, "And?", prose(f"person{number}", 4))]
 
 
-def test_when_a_persons_turns_cannot_all_stay_a_constraint_does_though_it_is_old_and_long(planner_for):
-    constraint = talk("chat", 90, "Any rules?", f"Never touch account AC-77.\n{prose('person90', 14)}")
-    history = [TASK, *constraint, *crowded_by_a_person(), *tool_loop("chat", 2)]
+def test_when_a_persons_turns_cannot_all_stay_the_oldest_leave_and_the_request_says_so(planner_for):
+    history = [TASK, *crowded_by_a_person(), *tool_loop("chat", 2)]
     fit = planner_for(user_messages="people").fit(history, task_id="task")
-    assert constraint[-1] in fit.messages
-    assert any(event.source_type == "user" and event.action != "kept" for event in fit.cut.events)
+    stay = [event.action == "kept" for event in fit.cut.events if event.source_type == "user"]
+    assert stay == sorted(stay)
+    assert f"Not shown: {stay.count(False)} of the user's messages" in text_of(fit.messages)
 
 
 def test_when_a_persons_turns_cannot_all_stay_the_latest_does_though_it_is_long(planner_for):
@@ -140,5 +140,6 @@ def test_when_the_scorer_fails_the_latest_items_stay(planner_for):
         fit = planner_for(**scorer.settings()).fit(history, task_id="task")
     assert_accepted([fit])
     assert fit.cut.strategy == "oldest_first"
-    assert len(fit.messages) > 3
-    assert fit.messages[1:] == history[1 - len(fit.messages) :]
+    kept = [event.action == "kept" for event in fit.cut.events[1:]]
+    assert kept == sorted(kept)
+    assert sum(kept) > 1

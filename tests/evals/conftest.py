@@ -29,4 +29,5 @@ def forgetful_run(run_of):
         for page in range(20)
     ]
     wanted = [f"INV-{page:02}{11 + page}" for page in range(5)]
-    return run_of(*(({"page": page}, text) for page, text in enumerate(pages)), ({"pay": wanted}, "paid"))
+    rounds = [({"page": page, "from": f"INV-{page:02}00"}, text) for page, text in enumerate(pages)]
+    return run_of(*rounds, ({"pay": wanted}, "paid"))

@@ -78,7 +78,7 @@ class Fleet:
 
 @pytest.mark.parametrize("tasks", [4, pytest.param(200, marks=pytest.mark.slow)])
 def test_no_cut_is_unlogged_or_doubled_and_no_prefix_moves_without_one(postgres_url, provider, tasks):
-    steps = 12
+    steps = 16
     provider.script, provider.window_tokens = answer, 1600
     with ExitStack() as stack, ThreadPoolExecutor(16) as pool:
         fleet = Fleet(stack, ["--upstream", provider.url, "--store", postgres_url, "--context-limit", "1600"])

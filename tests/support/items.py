@@ -1,14 +1,14 @@
 """Items for the digest and the local scorer, without a wire format."""
 
-from eviction_planner.core.digest.candidates import CandidateLines
 from eviction_planner.core.digest.evidence import Evidence
 from eviction_planner.core.digest.rendering import render
 from eviction_planner.core.digest.selection import Selection
+from eviction_planner.core.digest.spine import SpineDraft
 from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessage
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.inventory.item import Item
 from eviction_planner.core.models.tokens import counter_for
-from eviction_planner.schemas.digest import Digest, Passage
+from eviction_planner.schemas.digest import Digest, Passage, Spine
 from eviction_planner.schemas.plan import IMMUTABLE, ItemScore, Scoring
 
 
@@ -39,9 +39,16 @@ def digest_of(items, budget_tokens, *, previous=None, staying=(), scores=None, r
         name: ItemScore(item_id=name, recency=3, relevance=3, dependency=3, score=score, reasoning="")
         for name, score in (scores or {}).items()
     }
-    candidates = CandidateLines(Evidence(items, previous or Digest()), leaving, recalled)
-    scoring = Scoring(strategy="local", scores=marks)
-    return Selection(candidates, scoring, count, recall_tool=None, fenced=fenced).within(budget_tokens)
+    return Selection(
+        Evidence(items, previous or Digest()),
+        Scoring(strategy="local", scores=marks),
+        SpineDraft(Spine(), frozenset()),
+        leaving,
+        in_place=(),
+        recalled=recalled,
+        count=count,
+        measure=lambda digest: count(text_of(digest, fenced)),
+    ).within(budget_tokens)
 
 
 def text_of(digest, fenced=False):
@@ -49,4 +56,5 @@ def text_of(digest, fenced=False):
 
 
 def log(lines, name="worker"):
+    """Rows that differ only in an id."""
     return "".join(f"{name} finished batch job-{name}{1000 + n} without any delay\n" for n in range(lines))

@@ -1,53 +1,63 @@
-"""Shares the room out: IMMUTABLE content, the newest round, what is protected, the best items, then the digest."""
+"""Shares the room out: IMMUTABLE content, the newest round, people, the spine, what is protected, the best items."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 
 from eviction_planner.core.cut import reshape
-from eviction_planner.core.cut.carrier import Carrier, carrier_for
+from eviction_planner.core.cut.carrier import Carriers, carriers_for
 from eviction_planner.core.cut.edits import NO_EDITS, Edits
 from eviction_planner.core.cut.kept import KeptItems
+from eviction_planner.core.cut.people import People
 from eviction_planner.core.cut.room import Room
+from eviction_planner.core.digest.spine import SpineDraft
+from eviction_planner.core.inventory.conversation import exchanges, opening_characters
 from eviction_planner.core.inventory.item import Item
 from eviction_planner.core.scoring.order import best_first, may_stay_whole
 from eviction_planner.schemas.errors import InvalidDecision
-from eviction_planner.schemas.plan import ItemScore, Scoring
+from eviction_planner.schemas.plan import Scoring
 
 # Shares of the room, which is what IMMUTABLE content leaves under the high mark.
 _SHORTENED_SHARE = 0.32
 """What stays of a newest round that cannot stay whole."""
 _OLDER_SHARE = 0.1
 """The least that older content gets beside a large newest round."""
-_PEOPLE_SHARE = 0.7
+_ALL_PEOPLE_SHARE = 0.7
 """The most that a person's turns may take, past the low mark, if that lets them all stay."""
 _FULLEST_SHARE = 0.7
 """Beside protected content, the digest takes a cut past the low mark only so far."""
 _LEAST_DIGEST_SHARE = 0.4
 """Of what a cut keeps, the part that errors and lists of actions must leave to the digest."""
 
+_PEOPLE_SHARE = 0.7
+"""Of what a cut keeps, the most for a person's turns when some must leave."""
 _WHOLE_SHARE = 0.3
 """Of what is free after the protected items, the most that goes to whole items and not to the digest's lines."""
-_BARE_REPLY_CHARACTERS = 25
+_PLANS_SHARE = 0.25
+"""Of what a cut keeps, the most for replies that stay whole."""
 _SQUEEZED_SHARE = 0.5
 """Of what a cut keeps. A digest with less room than this is also kept unsent at full size."""
 _SENDABLE_SHARE = 0.25
+_CARRIER_TOKENS = 80
 
 _PROTECTIONS = {
     "pinned": "it came with a pinned message",
     "pending_call": "it came with a call that awaits its result",
+    "referred_to": "protected: the newest result points back to it",
     "pending_actions": "protected: the latest list of pending actions",
     "unresolved_error": "protected: an unresolved error",
+    "latest_notice": "protected: the harness's latest notice of its kind",
 }
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """What stays in place, and the room that this leaves to the digest."""
+    """What stays in place, and the room that this leaves to the digest and the calls that carry it."""
 
     room: Room
     kept: KeptItems
-    carrier: Carrier | None
+    leaving: list[Item]
+    """The items that lose something, of which the digest may keep lines."""
+    spine: SpineDraft
+    carriers: Carriers
     digest_tokens: int
 
     @property
@@ -61,26 +71,16 @@ class Allocation:
     def checkpoint_room_tokens(self) -> int:
         """A checkpoint is written to be sent now. Only if next to nothing can be, it is written for the next cut."""
         sendable = self.digest_tokens >= _SENDABLE_SHARE * self.carried_tokens
-        return self.digest_tokens if sendable else self.carried_tokens
-
-    @cached_property
-    def leaving(self) -> list[Item]:
-        """The items whose lines the digest may keep."""
-        kept = self.kept
-        return [
-            item
-            for item in self.room.cut_input.items
-            if item not in kept.stays or (kept.is_calls_only(item) and not kept.is_whole(item))
-            if item not in kept.struck
-        ]
+        return self.digest_tokens - self.carriers.overhead_tokens if sendable else self.carried_tokens
 
 
 def allocate(room: Room, scoring: Scoring, edits: Edits = NO_EDITS) -> Allocation:
     sharing = _Sharing(room, scoring)
     free_tokens = sharing.share_out() if room.cut_input.is_token_cut else sharing.keep_the_rest()
     sharing.edit(edits)
-    carrier = carrier_for(sharing.kept) if room.moves_digest else None
-    return Allocation(room, sharing.kept, carrier, free_tokens - carrier.overhead_tokens if carrier else 0)
+    kept, spine = sharing.kept, sharing.spine_draft()
+    carriers = carriers_for(kept, spine.whole, free_tokens) if room.moves_digest else Carriers(kept, [])
+    return Allocation(room, kept, sharing.leaving(), spine, carriers, free_tokens if carriers.all else 0)
 
 
 class _Sharing:
@@ -88,33 +88,49 @@ class _Sharing:
         self._room, self._scoring, self.cut_input = room, scoring, room.cut_input
         self.kept = room.floor.copy()
 
-    def share_out(self) -> int:
-        """Returns the room for the digest and the call that carries it."""
-        kept, room_tokens, guidance = self.kept, self._room.tokens, self._scoring.guidance
-        older = [item for item in reversed(self.cut_input.items) if item.tags and "newest" not in item.tags]
-        people = [item for item in older if "person" in item.tags]
-        people_tokens: float = kept.price_of_all_tokens({item: kept.calls_only(item) for item in people})
-        # Going past the low mark is worth it only to keep them all. Else each cut would be as shallow as the last.
-        if people_tokens > _PEOPLE_SHARE * room_tokens:
-            people_tokens = _PEOPLE_SHARE * self._room.keep_tokens
-        small = not self._room.newest_is_large
-        top_tokens = self._room.floor.tokens + room_tokens if small else self._room.limits.limit_tokens
-        self._keep_newest(spare_tokens=0 if small else int(people_tokens))
+    def leaving(self) -> list[Item]:
+        kept = self.kept
 
-        older_tokens = min(_OLDER_SHARE * room_tokens, self._room.keep_tokens)
-        low_tokens = min(max(self._room.floor.tokens + self._room.keep_tokens, kept.tokens + older_tokens), top_tokens)
-        self._keep_people(people, min(kept.tokens + people_tokens, top_tokens))
-        headroom_tokens = self._room.floor.tokens + _FULLEST_SHARE * room_tokens - kept.tokens
-        least_digest_tokens = max(min(_LEAST_DIGEST_SHARE * self._room.keep_tokens, headroom_tokens), older_tokens / 2)
+        def loses_something(item: Item) -> bool:
+            if item not in kept.stays:
+                return True
+            is_clipped = any(each.change == "shortened" for each in kept.stays[item]) and "newest" not in item.tags
+            return (kept.is_calls_only(item) and not kept.is_whole(item)) or (is_clipped and not item.outputs)
+
+        return [item for item in self.cut_input.items if item not in kept.struck and loses_something(item)]
+
+    def spine_draft(self) -> SpineDraft:
+        return self.cut_input.spine_draft(self.leaving(), self.kept.stays, self._room.keep_tokens)
+
+    def share_out(self) -> int:
+        """Returns the room for the digest and the calls that carry it."""
+        kept, room, guidance = self.kept, self._room, self._scoring.guidance
+        asked = exchanges(self.cut_input.items)
+        kept.opening_characters = opening_characters(asked, room.keep_tokens)
+        people = People(kept, asked)
+        top_tokens = room.limits.limit_tokens if room.newest_is_large else room.floor.tokens + room.tokens
+        self._keep_newest(spare_tokens=int(self._people_tokens(people)) if room.newest_is_large else 0)
+
+        older_tokens = min(_OLDER_SHARE * room.tokens, room.keep_tokens)
+        low_tokens = min(max(room.floor.tokens + room.keep_tokens, kept.tokens + older_tokens), top_tokens)
+        people.keep(min(kept.tokens + self._people_tokens(people), top_tokens))
+        spine_tokens = min(self.spine_draft().wanted_tokens + _CARRIER_TOKENS, room.keep_tokens)
+        headroom_tokens = room.floor.tokens + _FULLEST_SHARE * room.tokens - kept.tokens
+        least_tokens = max(
+            min(max(_LEAST_DIGEST_SHARE * room.keep_tokens, spine_tokens), headroom_tokens), older_tokens / 2
+        )
         # A large newest round leaves at the next cut, and is no reason to lose what is protected for good.
-        if self._keep_protected(older, (low_tokens if small else top_tokens) - least_digest_tokens):
-            if guidance.by_age:
-                self._keep_latest(low_tokens - self._old_digest_tokens())
-            else:
-                free_tokens = low_tokens - kept.tokens - guidance.lines_first_tokens
-                self._keep_best(kept.tokens + _WHOLE_SHARE * free_tokens)
-        digest_tokens = max(low_tokens - kept.tokens, least_digest_tokens)
-        return int(min(digest_tokens, top_tokens - kept.tokens))
+        protected_tokens = (top_tokens if room.newest_is_large else low_tokens) - least_tokens
+        people.keep_plans(min(kept.tokens + _PLANS_SHARE * room.keep_tokens, protected_tokens))
+        if self._keep_protected(protected_tokens):
+            whole_tokens = _WHOLE_SHARE * (low_tokens - kept.tokens - max(guidance.lines_first_tokens, spine_tokens))
+            (self._keep_latest if guidance.by_age else self._keep_best)(kept.tokens + whole_tokens)
+        return int(min(max(low_tokens - kept.tokens, least_tokens), top_tokens - kept.tokens))
+
+    def _people_tokens(self, people: People) -> float:
+        """Going past the low mark is worth it only to keep them all. Else each cut would be as shallow as the last."""
+        tokens = people.tokens()
+        return tokens if tokens <= _ALL_PEOPLE_SHARE * self._room.tokens else _PEOPLE_SHARE * self._room.keep_tokens
 
     def keep_the_rest(self) -> int:
         """For a batch. Returns the room for the digest."""
@@ -153,43 +169,30 @@ class _Sharing:
             return True
         return False
 
-    def _keep_people(self, people: list[Item], within_tokens: float) -> None:
-        """The latest first, then what reads as a constraint, then the best for their size."""
-        kept = self.kept
-        ranked = sorted(people[1:], key=lambda item: self._person_rank(item, self._scoring.scores[item.item_id]))
-        for item in people[:1] + ranked:
-            if kept.tokens + kept.price_tokens(item, kept.calls_only(item)) <= within_tokens:
-                kept.hold(item, kept.stays.get(item) or kept.calls_only(item), "protected: a person's turn")
-
-    def _keep_protected(self, waiting: list[Item], within_tokens: float) -> bool:
+    def _keep_protected(self, within_tokens: float) -> bool:
         """Returns whether all that is protected stays. If not, nothing that is unprotected stays whole."""
         kept = self.kept
+        waiting = [item for item in reversed(self.cut_input.items) if item.tags and "newest" not in item.tags]
         for tag, rule in _PROTECTIONS.items():
             for item in (item for item in waiting if tag in item.tags and not kept.is_whole(item)):
                 kept.keep(item, within_tokens, rule)
         missing = [item for item in waiting if item.protected and item not in kept.stays]
         kept.rules.update(dict.fromkeys(missing, "protected, but there was no room for it"))
-        if not missing:
-            self._keep_questions(within_tokens)
-        return not missing
-
-    def _person_rank(self, item: Item, score: ItemScore) -> tuple[bool, float]:
-        return "constraint" not in item.tags, -(1 + score.score) / self.cut_input.tokens(item.messages) ** 0.5
-
-    def _keep_questions(self, within_tokens: float) -> None:
-        """A bare "yes" means nothing without its question. The latest come first, and all get half of what is free."""
-        kept = self.kept
-        within_tokens = (kept.tokens + within_tokens) / 2
-        for question, answer in reversed([*pairwise(self.cut_input.items)]):
-            bare = answer.source_type == "user" and len(answer.messages[0].message.text) <= _BARE_REPLY_CHARACTERS
-            asked = question.source_type == "assistant" and question.messages[-1].position + 1 == answer.position
-            if bare and asked and question not in kept.stays:
-                kept.keep(question, within_tokens, f"the question that {answer.item_id} answers")
+        return not missing and all(
+            kept.is_whole(item) for item in waiting if "person" in item.tags and not item.outputs
+        )
 
     def _optional(self) -> list[Item]:
         items = self.cut_input.items
         return [
-            item for item in items if not (item.carries_digest or "newest" in item.tags or self.kept.is_whole(item))
+            item
+            for item in items
+            if not (
+                item.carries_digest
+                or (item.tags and item.source_type == "user")
+                or "newest" in item.tags
+                or self.kept.is_whole(item)
+            )
         ]
 
     def _keep_latest(self, within_tokens: float) -> None:

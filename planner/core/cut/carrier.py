@@ -1,14 +1,26 @@
 """Promise 6: where the digest rides, so that no text gains authority."""
 
+import math
+from bisect import bisect_left
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 from eviction_planner.core.cut import reshape
 from eviction_planner.core.cut.kept import KeptItems
+from eviction_planner.core.digest.candidates import merged
+from eviction_planner.core.digest.rendering import Record, Turn
 from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessage
-from eviction_planner.core.inventory.item import Item
+from eviction_planner.core.inventory.conversation import exchanges
+from eviction_planner.core.inventory.item import Item, by_item
+from eviction_planner.schemas.digest import Digest, Passage, Spine
 
 _SEAM_TOKENS = 4
+_HEADER_TOKENS = 12
+_CHANGE_TOKENS = 40
+_DEAREST_CARRIER_TOKENS = 200
+_CARRIERS_SHARE, _OUTCOME_CARRIERS_SHARE = 0.06, 0.25
+"""Of the digest's room, for further carriers. A stretch whose request has no other answer may take more."""
 _UNCACHED_WEIGHT = 0.5
 """What a token that must be sent afresh counts for, beside one that takes the digest's room."""
 
@@ -25,7 +37,7 @@ class Carrier:
     def fenced(self) -> bool:
         return self.position is not None
 
-    @property
+    @cached_property
     def overhead_tokens(self) -> int:
         held = self.kept.stays.get(self.item, []) if self.item else []
         return self.kept.cut_input.tokens(self.bearing("")) - self.kept.cut_input.tokens(held) + _SEAM_TOKENS
@@ -42,19 +54,112 @@ class Carrier:
         return [*lead, PositionedMessage(message, self.position, turn, None, "inserted")]
 
 
-def carrier_for(kept: KeptItems) -> Carrier | None:
-    """The cheapest call that has lost its result. Only if there is none, a user message."""
+@dataclass(frozen=True)
+class Carriers:
+    """Each holds the record of its own stretch of the history, and of the stretches before it that have no carrier."""
+
+    kept: KeptItems
+    all: list[Carrier]
+    """Oldest first."""
+
+    @property
+    def fenced(self) -> bool:
+        return any(carrier.fenced for carrier in self.all)
+
+    @property
+    def overhead_tokens(self) -> int:
+        return sum(carrier.overhead_tokens for carrier in self.all)
+
+    @property
+    def passages(self) -> list[Passage]:
+        """What the carriers show by standing in the request."""
+        items = (carrier.item for carrier in self.all if carrier.item)
+        return [passage for item in items for passage in item.passages if passage.voice != "result"]
+
+    def tokens(self, digest: Digest) -> int:
+        """What the digest adds to the request. With no carrier, what it would take as one record."""
+        count = self.kept.cut_input.counter.text
+        if not self.all:
+            return count(Record().text(digest))
+        records = sum(count(text) + carrier.overhead_tokens for carrier, text in self.texts(digest))
+        return records + sum(
+            count(reshape.excerpted_text(excerpts)) - count(reshape.excerpted_text(self._openings[reply]))
+            for reply, excerpts in self.replies(digest).items()
+        )
+
+    def replies(self, digest: Digest) -> dict[Item, list[Passage]]:
+        """The lines of a reply that stands stay in that reply."""
+        quoted = by_item(digest.excerpts)
+        return {
+            reply: merged([*opening, *quoted[reply.item_id]])
+            for reply, opening in self._openings.items()
+            if reply.item_id in quoted
+        }
+
+    @cached_property
+    def _openings(self) -> dict[Item, list[Passage]]:
+        return self.kept.openings if self.all else {}
+
+    def texts(self, digest: Digest) -> list[tuple[Carrier, str]]:
+        texts = ((carrier, record.text(digest)) for carrier, record in zip(self.all, self._records, strict=True))
+        return [(carrier, text) for carrier, text in texts if text]
+
+    @cached_property
+    def _records(self) -> list[Record]:
+        cut_input, standing = self.kept.cut_input, sorted(item.position for item in self.kept.stays)
+        turns = [Turn(turn.position, turn.said) for turn, _ in exchanges(cut_input.items) if turn in self.kept.stays]
+        places = [
+            carrier.item.position if carrier.item and not carrier.fenced else carrier.position or 0
+            for carrier in self.all
+        ]
+        ends = [standing[min(bisect_left(standing, place), len(standing) - 1)] + 1 for place in places[:-1]]
+        replies = {reply.position for reply in self._openings}
+        return [
+            Record(start, end, place, turns, replies, cut_input.conditions.recall_tool, self.fenced)
+            for start, end, place in zip([-1, *ends], [*ends, math.inf], places, strict=False)
+        ]
+
+
+def carriers_for(kept: KeptItems, spine: Spine, free_tokens: int) -> Carriers:
+    """Calls that have lost their results. Only if there is none, a user message."""
     cut_input = kept.cut_input
     task = next((item.position for item in cut_input.items if item.source_type == "task"), -1)
     spent = [item for item in cut_input.items if item.position > task and _is_spent(kept, item)]
     if calls := [item for item in spent if any(output.tool for output in item.outputs)]:
-        cheapest = _cheapest(kept, {item for item in calls if all(needed in kept.stays for needed in item.needs)})
-        return Carrier(kept, cheapest) if cheapest else None
-    if any(excerpt.tool for excerpt in cut_input.conditions.digest.carried.excerpts) and _has_text_results(
-        cut_input.items
-    ):
-        return None
+        able = [item for item in calls if all(needed in kept.stays for needed in item.needs)]
+        return Carriers(kept, [Carrier(kept, item) for item in _chosen(kept, able, spine, free_tokens)])
+    has_tool_text = any(excerpt.tool for excerpt in cut_input.conditions.digest.carried.excerpts)
+    if has_tool_text and _has_text_results(cut_input.items):
+        return Carriers(kept, [])
+    return Carriers(kept, [*filter(None, [_user_message(kept, spent)])])
 
+
+def _chosen(kept: KeptItems, calls: list[Item], spine: Spine, free_tokens: int) -> list[Item]:
+    """The cheapest call of each stretch between the items that stay, as far as a small share of the room goes."""
+    if not calls:
+        return []
+    standing = sorted(item.position for item in kept.stays)
+    changes = {entry.passages[0].position for entry in spine.entries if entry.kind != "outcome"}
+    prices = {item: _call_tokens(kept, item) + _HEADER_TOKENS for item in calls}
+    best: dict[int, Item] = {}
+    # A change is a poor carrier, since the agent would see it twice.
+    for item in sorted(calls, key=lambda item: -prices[item] - _CHANGE_TOKENS * (item.position in changes)):
+        best[bisect_left(standing, item.position)] = item
+    last = _cheapest(kept, {*best.values()})
+    outcomes = {bisect_left(standing, entry.passages[0].position) for entry in spine.entries if entry.kind == "outcome"}
+    chosen, spent_tokens = [last], 0.0
+    for stretch in sorted(best, key=lambda stretch: (stretch not in outcomes, -stretch)):
+        share = _OUTCOME_CARRIERS_SHARE if stretch in outcomes else _CARRIERS_SHARE
+        price_tokens = prices[best[stretch]]
+        is_cheap = stretch in outcomes or price_tokens <= _DEAREST_CARRIER_TOKENS
+        if best[stretch] is not last and is_cheap and spent_tokens + price_tokens <= share * free_tokens:
+            chosen.append(best[stretch])
+            spent_tokens += price_tokens
+    return sorted(chosen, key=lambda item: item.position)
+
+
+def _user_message(kept: KeptItems, spent: list[Item]) -> Carrier | None:
+    cut_input = kept.cut_input
     gone = [item for item in spent if item not in kept.stays]
     if not (cut_input.strict_alternation or cut_input.has_inner_system):
         old = [each.position for each in cut_input.lone_digest]
@@ -68,14 +173,14 @@ def carrier_for(kept: KeptItems) -> Carrier | None:
     return Carrier(kept, lead, _said(kept, lead)[-1].position + 1) if lead else None
 
 
-def _cheapest(kept: KeptItems, calls: set[Item]) -> Item | None:
+def _cheapest(kept: KeptItems, calls: set[Item]) -> Item:
     """A late one is better: it follows what it quotes, and what stands before it is still cached after the next cut."""
     costs, after_tokens = {}, 0
     for item in reversed(kept.cut_input.items):
         if item in calls:
             costs[item] = _call_tokens(kept, item) + _UNCACHED_WEIGHT * after_tokens
         after_tokens += kept.cut_input.tokens(kept.stays.get(item, []))
-    return min(costs, key=costs.__getitem__, default=None)
+    return min(costs, key=costs.__getitem__)
 
 
 def _is_spent(kept: KeptItems, item: Item) -> bool:

@@ -1,8 +1,10 @@
 """The few ways in which a cut changes a message that stays. Each returns new messages."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from eviction_planner.core.digest.rendering import with_gaps
 from eviction_planner.core.formats import gaps
 from eviction_planner.core.formats.markers import unmarked
 from eviction_planner.core.formats.message import Media, Message, Path, Text
@@ -11,11 +13,13 @@ from eviction_planner.core.formats.plain import replaced
 from eviction_planner.core.inventory.cut_input import CutInput
 from eviction_planner.core.inventory.item import Item, Output
 from eviction_planner.schemas.cuts import Change
+from eviction_planner.schemas.digest import Passage
 
 Edit = tuple[int, Path, object]
 """The position of a message, a place in it, and what goes there."""
 
 _LEAST_END_TOKENS = 8
+_SPARE_SPACES = re.compile(r"(?<=\s) (?=\[…\])|(?<=\[…\]) (?=\s)")
 
 
 def edited(
@@ -59,6 +63,31 @@ def calls_only(cut_input: CutInput, item: Item, messages: list[PositionedMessage
     return emptied(cut_input, item, messages, (output for output in item.outputs if output.is_long))
 
 
+def reply_text(item: Item) -> Passage | None:
+    """The text of a reply that calls nothing, if it is one text and may be edited."""
+    texts = [text for each in item.messages for text in each.message.texts]
+    is_plain = item.source_type == "assistant" and not item.carries_digest and len(texts) == 1 and texts[0].path
+    return item.passages[0] if is_plain and item.passages else None
+
+
+def excerpted(
+    cut_input: CutInput, messages: list[PositionedMessage], excerpts: Sequence[Passage]
+) -> list[PositionedMessage]:
+    """A reply with only these parts of its `reply_text`."""
+    text = excerpted_text(excerpts)
+    edits = (
+        (each.position, path, text) for each in messages for old, path in each.message.texts if path and old != text
+    )
+    return edited(cut_input, messages, edits, "shortened")
+
+
+def excerpted_text(excerpts: Sequence[Passage]) -> str:
+    if len(excerpts[0].text) == excerpts[0].block_length:
+        return excerpts[0].text
+    text = with_gaps(excerpts, gaps.IN_REPLY).replace(gaps.IN_REPLY, f" {gaps.IN_REPLY} ")
+    return _SPARE_SPACES.sub("", text).strip() + "\n```" * (text.count("```") % 2)
+
+
 def without_media(
     cut_input: CutInput, item: Item, messages: list[PositionedMessage], media: Iterable[tuple[int, Media]]
 ) -> list[PositionedMessage]:
@@ -100,7 +129,7 @@ def shortened(
 ) -> list[PositionedMessage] | None:
     """Within `most_tokens`, by dropping the oldest media and the middle of the longest texts. None if that is too few.
 
-    What the model itself wrote is never clipped, since models imitate the marks of clipping.
+    A call's arguments are never clipped, since models imitate the marks of clipping in their next calls.
     """
     counter = cut_input.counter
     # A provider's own tool can tie many turns into one unit. The model has already read all but the last results.
@@ -109,7 +138,7 @@ def shortened(
         cut_input, item, messages, (each for each in item.outputs if each.is_long and each.position < last_turn)
     )
     media = [(each.position, one) for each in _loose(item, messages) for one in each.message.all_media if one.path]
-    spare_tokens = most_tokens - cut_input.tokens(messages) + sum(counter.media(one) for _, one in media)
+    spare_tokens = most_tokens - cut_input.tokens(without_media(cut_input, item, messages, media))
     text_tokens = sum(counter.text(text.value) for _, text in _loose_texts(item, messages))
     media_room = max(spare_tokens, (spare_tokens + text_tokens) // 2)
     while media and counter.media(media[-1][1]) <= media_room:
@@ -119,7 +148,7 @@ def shortened(
     texts = [(position, text, counter.text(text.value)) for position, text in _loose_texts(item, messages)]
     marker = gaps.middle(item.item_id)
     room_tokens = most_tokens - cut_input.tokens(messages) + sum(tokens for _, _, tokens in texts)
-    share_tokens = _fair_share([tokens for _, _, tokens in texts], room_tokens)
+    share_tokens = fair_share([tokens for _, _, tokens in texts], room_tokens)
     end_tokens = (share_tokens - counter.text(marker)) // 2 - 2  # tokens can split differently where texts meet
     long_texts = [(position, text) for position, text, tokens in texts if tokens > share_tokens]
     if room_tokens < 0 or (long_texts and end_tokens < _LEAST_END_TOKENS):
@@ -149,7 +178,7 @@ def _loose_texts(item: Item, messages: list[PositionedMessage]) -> Iterator[tupl
                 yield each.position, text
 
 
-def _fair_share(sizes: list[int], room_tokens: int) -> int:
+def fair_share(sizes: list[int], room_tokens: int) -> int:
     """The cap under which all the sizes fit the room. The small ones stay whole, and leave their share to the rest."""
     for done, size in enumerate(sorted(sizes)):
         if size * (len(sizes) - done) > room_tokens:

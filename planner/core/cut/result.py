@@ -3,18 +3,28 @@
 from collections import Counter
 from functools import cached_property
 
+from eviction_planner.core.cut import reshape
 from eviction_planner.core.cut.allocation import Allocation, allocate
 from eviction_planner.core.cut.edits import NO_EDITS, Edits
 from eviction_planner.core.cut.room import Room
-from eviction_planner.core.digest.candidates import CandidateLines
-from eviction_planner.core.digest.rendering import render
 from eviction_planner.core.digest.selection import Selection
+from eviction_planner.core.formats.gaps import holds_content
 from eviction_planner.core.formats.parsed import PositionedMessage
 from eviction_planner.core.inventory.item import Item
 from eviction_planner.core.scoring.session import ScorerResults
 from eviction_planner.core.watch import Load, refusal
 from eviction_planner.schemas.cuts import Action, Event, event_of
-from eviction_planner.schemas.digest import Digest
+from eviction_planner.schemas.digest import Digest, EntryKind
+
+_SPINE_RULES: dict[EntryKind, str] = {
+    "outcome": "the digest says how the request ended",
+    "said": "the digest keeps a person's words from it",
+    "instructions": "the digest keeps the instructions that it loaded",
+    "open": "the digest keeps it as still open",
+    "fetched_again": "the digest keeps its result, which the agent had to fetch again",
+    "change": "the digest lists the change",
+    "possible_change": "the digest lists it as a possible change",
+}
 
 
 def decide_cut(room: Room, results: ScorerResults, edits: Edits = NO_EDITS) -> "CutResult":
@@ -25,58 +35,52 @@ def decide_cut(room: Room, results: ScorerResults, edits: Edits = NO_EDITS) -> "
 class CutResult:
     def __init__(self, allocation: Allocation, results: ScorerResults) -> None:
         self.allocation, self.results, self._scoring = allocation, results, results.scoring
-        self.cut_input, self._kept, self._carrier = allocation.room.cut_input, allocation.kept, allocation.carrier
-        self._fenced = self._carrier is not None and self._carrier.fenced
+        self.cut_input, self._kept, self._carriers = allocation.room.cut_input, allocation.kept, allocation.carriers
 
     @cached_property
     def digest(self) -> Digest:
-        old = self.cut_input.conditions.digest
-        if not self.allocation.room.moves_digest:
-            return old
-        if (
-            self._scoring.guidance.by_age
-            and self.cut_input.counter.text(self._render(old)) <= self.allocation.digest_tokens
-        ):
-            return old
-        sent = self._within(self.allocation.digest_tokens)
-        if self.allocation.carried_tokens == self.allocation.digest_tokens:
+        allocation = self.allocation
+        checkpoint = self.results.checkpoint or self.cut_input.conditions.digest.carried.checkpoint
+        if not allocation.room.moves_digest:
+            return self.cut_input.conditions.digest
+        sent = self.selection.within(allocation.digest_tokens, checkpoint) if allocation.digest_tokens > 0 else Digest()
+        if allocation.carried_tokens == allocation.digest_tokens:
             return sent
-        return sent.model_copy(update={"unsqueezed": self._within(self.allocation.carried_tokens), "memory": {}})
-
-    def _within(self, budget_tokens: int) -> Digest:
-        cut_input = self.cut_input
-        if budget_tokens <= 0:
-            return Digest()
-        checkpoint = self.results.checkpoint or cut_input.conditions.digest.carried.checkpoint
-        if checkpoint and cut_input.counter.text(self._render(Digest(checkpoint=checkpoint))) > budget_tokens:
-            checkpoint = None
-        return self._selection.within(budget_tokens, checkpoint)
+        unsqueezed = self.selection.within(allocation.carried_tokens, checkpoint)
+        return sent.model_copy(update={"unsqueezed": unsqueezed, "memory": {}})
 
     @cached_property
-    def candidates(self) -> CandidateLines:
-        return CandidateLines(
+    def selection(self) -> Selection:
+        leaving, carriers = self.allocation.leaving, self._carriers
+        return Selection(
             self.cut_input.evidence,
-            () if self._scoring.guidance.by_age else {item.position for item in self.allocation.leaving},
+            self._scoring,
+            self.allocation.spine,
+            leaving={item.position for item in leaving},
+            in_place=[
+                *(passage for item in leaving if item in self._kept.stays for passage in self._kept.in_place(item)),
+                *carriers.passages,
+            ],
             # Nothing that a tool returned may enter a user message, although the archive holds it.
-            [passage for passage in self.results.recalled if not (self._fenced and passage.tool)],
-            emptied={item.position for item in (*self._kept.stays, self._carrier and self._carrier.item) if item},
+            recalled=[passage for passage in self.results.recalled if not (carriers.fenced and passage.tool)],
+            count=self.cut_input.counter.text,
+            measure=carriers.tokens,
         )
 
     @cached_property
-    def _selection(self) -> Selection:
-        count, recall_tool = self.cut_input.counter.text, self.cut_input.conditions.recall_tool
-        return Selection(self.candidates, self._scoring, count, recall_tool=recall_tool, fenced=self._fenced)
-
-    def _render(self, digest: Digest) -> str:
-        return render(digest, recall_tool=self.cut_input.conditions.recall_tool, fenced=self._fenced)
+    def _stays(self) -> dict[Item, list[PositionedMessage]]:
+        whole, replies = self._kept.batch.whole, self._carriers.replies(self.digest)
+        return self._kept.stays | {
+            reply: reshape.excerpted(self.cut_input, whole[reply], excerpts) for reply, excerpts in replies.items()
+        }
 
     @cached_property
     def messages(self) -> list[PositionedMessage]:
         """The request after the cut."""
-        stays, carrier = dict(self._kept.stays), self._carrier
+        stays = dict(self._stays)
         loose = [] if self.allocation.room.moves_digest else self.cut_input.lone_digest
-        if carrier and (self.digest.excerpts or self.digest.checkpoint):
-            loose = carrier.bearing(self._render(self.digest))
+        for carrier, text in self._carriers.texts(self.digest):
+            loose += carrier.bearing(text)
             if carrier.item:
                 stays.pop(carrier.item, None)
         return sorted(
@@ -99,14 +103,14 @@ class CutResult:
 
     @cached_property
     def events(self) -> tuple[Event, ...]:
-        cut_input, kept = self.cut_input, self._kept
+        cut_input = self.cut_input
         quoted = Counter[int]()
         for excerpt in self.digest.excerpts:
             quoted[excerpt.position] += len(excerpt.text)
         events = []
         for item, entry in zip(cut_input.items, cut_input.inventory, strict=True):
             action = self._action(item, quoted[item.position] > 0)
-            tokens_kept = cut_input.tokens(kept.stays.get(item, []))
+            tokens_kept = cut_input.tokens(self._stays.get(item, []))
             if action == "excerpted":  # by its share of the text, since counting each excerpt again would be slow
                 characters = sum(len(passage.text) for passage in item.passages)
                 tokens_kept += entry.tokens * min(quoted[item.position], characters) // max(characters, 1)
@@ -115,18 +119,30 @@ class CutResult:
         return tuple(events)
 
     def _action(self, item: Item, quoted: bool) -> Action:
-        stays = self._kept.stays.get(item)
+        stays = self._stays.get(item)
         before = {each.position: each.parsed for each in item.messages}
         changes = {each.change for each in stays or () if each.parsed is not before[each.position]} - {"restated"}
         if stays and not changes:
             return "kept"
-        if stays and ("emptied" not in changes or item.immutable or "person" in item.tags):
+        has_result = any(holds_content(result) for each in stays or () for result in each.message.results)
+        if stays and (
+            "emptied" not in changes
+            or item.immutable
+            or "person" in item.tags
+            or (has_result and "newest" in item.tags)
+        ):
             return "shortened"
         return "excerpted" if quoted and not item.carries_digest else "evicted"
+
+    @cached_property
+    def _in_spine(self) -> dict[int, EntryKind]:
+        return {entry.passages[0].position: entry.kind for entry in self.digest.spine.entries}
 
     def _rule(self, item: Item, action: Action) -> str:
         kept = self._kept
         rule = kept.rules.get(item) or ("oldest first" if self._scoring.guidance.by_age else "no room for it")
+        if action == "excerpted" and item not in kept.edited and (kind := self._in_spine.get(item.position)):
+            rule = f"{rule}; {_SPINE_RULES[kind]}"
         if item.carries_digest and action != "kept":
             rule = "it only carried the last digest"
         elif action != "kept" and item not in kept.edited:

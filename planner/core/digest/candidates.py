@@ -6,49 +6,75 @@ from itertools import groupby
 import numpy as np
 
 from eviction_planner.core.digest.evidence import Evidence
-from eviction_planner.core.digest.term_matrix import best_of_each, flagged
+from eviction_planner.core.digest.line_table import LineTable
+from eviction_planner.core.digest.lines import from_a_record
+from eviction_planner.core.digest.term_matrix import Flags, best_of_each, flagged
 from eviction_planner.schemas.digest import Passage
 from eviction_planner.store.words import joined
 
-_MIXERS = np.array([0x1E3779B97F4A7C15, 0x42B2AE3D27D4EB4F, 0x165667B19E3779F9])
+_MIXERS = np.array([0x1E3779B97F4A7C15, 0x42B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x27D4EB2F165667C5])
 """Odd numbers with no pattern, to make one number of several."""
 
 
 class CandidateLines:
-    """Each line once, in the order of the history."""
+    """Every line that is known, once, in the order of the history."""
 
     def __init__(
-        self, evidence: Evidence, leaving: Collection[int], recalled: Sequence[Passage], emptied: Collection[int] = ()
+        self, evidence: Evidence, leaving: Collection[int], recalled: Sequence[Passage], shown: Sequence[Passage] = ()
     ) -> None:
-        """Of the items at `emptied`, only the results leave."""
+        """`shown` is what the request holds anyway of the items at `leaving` or gone: in place, or in the spine."""
         self.evidence, self.vocabulary, live = evidence, evidence.vocabulary, evidence.table
         known = {passage.block_id for passage in live.passages}
-        gone = _without_overlaps(
-            each for each in (*evidence.previous.excerpts, *recalled) if each.block_id not in known
-        )
-        every = live.followed_by(evidence.split([*block] for _, block in groupby(gone, key=lambda each: each.block_id)))
-        call_stays = np.isin(live["position"], [*emptied]) & ~live.spoken_by("result")
-        leaves = np.isin(live["position"], [*leaving]) & ~call_stays
-        offered = np.append(leaves, np.ones(len(every) - len(live), bool))
+        recalled = [whole for each in merged(recalled) if (whole := from_a_record(each)).text]
+        gone = merged(each for each in (*evidence.previous.excerpts, *recalled) if each.block_id not in known)
+        every = live.followed_by(evidence.split([*block] for _, block in groupby(gone, lambda each: each.block_id)))
+        stays = np.append(~np.isin(live["position"], [*leaving]), np.zeros(len(every) - len(live), bool))
         order = np.lexsort([every["block"], every["position"]])
-        order = order[offered[order]]
-        self.table = every.take(order)
-        self.covered = every.matrix.held(~offered, len(self.vocabulary))
-        """The terms that the messages that stay show."""
+        self.table = table = every.take(order)
+        self.is_shown: Flags = stays[order] | _inside(table, shown)
+        """Whether the request holds each line, whatever is picked."""
+        named = self.vocabulary.read([each.text for each in shown]).matrix
+        self.covered = table.matrix.held(self.is_shown, len(self.vocabulary)) | (
+            named.holders(len(self.vocabulary)) > 0
+        )
+        """The terms that it holds."""
+        self.matrix = table.matrix.where(~self.is_shown[table.matrix.rows])
+        """Of the other lines."""
+        self.shown = shown
+        self.shown_blocks = {each.block_id for each in shown}
 
+    def distinct(self, among: Flags) -> Flags:
+        """Those of the lines that no later one of them repeats, and no line that is shown."""
+        table = self.table
         # The same member of another record does not say the same.
-        headings = np.where(every["headings"] != 0, every["wording"][every.headings] + 1, 0)
-        identities = every["wording"] + (headings * _MIXERS).sum(axis=1)
-        is_newest = flagged(best_of_each(identities[order], np.arange(len(order))), len(order))
-        self.is_repeat = ~is_newest | np.isin(identities[order], identities[~offered])
-        """Whether a later line, or a message that stays, says the same as each line."""
+        headings = np.where(table["headings"] != 0, table["wording"][table.headings] + 1, 0)
+        identities = table["wording"] + (headings * _MIXERS).sum(axis=1)
+        is_newest = flagged(best_of_each(identities, among, np.arange(len(table))), len(table))
+        distinct: Flags = among & is_newest & ~np.isin(identities, identities[self.is_shown])
+        return distinct
 
 
-def _without_overlaps(passages: Iterable[Passage]) -> list[Passage]:
+def _inside(table: LineTable, passages: Sequence[Passage]) -> Flags:
+    """Whether each line lies within one of the passages."""
+    if not passages:
+        return np.zeros(len(table), bool)
+    spans = np.array([(*each.block_id, each.start, each.end) for each in merged(passages)] or [(-1, 0, 0, 0)])
+    places = [
+        np.rec.fromarrays(columns) for columns in (spans.T[:3], [table["position"], table["block"], table["start"]])
+    ]
+    nearest = spans[np.maximum(np.searchsorted(places[0], places[1], "right") - 1, 0)].T
+    same_block = (nearest[0] == table["position"]) & (nearest[1] == table["block"])
+    inside: Flags = same_block & (nearest[2] <= table["start"]) & (table["end"] <= nearest[3] + 2)
+    return inside
+
+
+def merged(passages: Iterable[Passage]) -> list[Passage]:
+    """The same text, in order, with no character twice."""
     pieces: list[Passage] = []
     for passage in sorted(passages):
         last = pieces[-1] if pieces else None
-        seen = max(0, last.start + len(last.text) - passage.start) if last and last.block_id == passage.block_id else 0
-        if seen < len(passage.text):
-            pieces.append(passage._replace(start=passage.start + seen, text=passage.text[seen:]))
+        if not last or last.block_id != passage.block_id:
+            pieces.append(passage)
+        elif (seen := max(0, last.end - passage.start)) < len(passage.text):
+            pieces.append(passage.part(seen, len(passage.text)))
     return joined(pieces)

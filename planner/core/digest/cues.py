@@ -10,3 +10,4 @@ OUTCOMES = _in_any_case(
     "error errors failed failure fatal exception denied rejected invalid unable warning passed success successfully"
 )
 INTENTIONS = _in_any_case("will ll let please would could need should next")
+SPEAKERS = _in_any_case("i me we us you let ll please")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eviction_planner.core.digest.line_table import LineTable
+from eviction_planner.core.digest.lines import is_code
 from eviction_planner.core.digest.term_matrix import Flags, Ints, TermMatrix, best_of_each
 from eviction_planner.core.digest.terms import Kind, Vocabulary
 from eviction_planner.core.inventory.item import Item
@@ -24,6 +25,8 @@ _FINE_CHARACTERS = 250_000
 _COARSENING = 700
 """Past that size, lines grow by a character for each so many more. A long history has the room for paragraphs, which
 are quicker to rank and easier to read."""
+_CODE_RUN_CHARACTERS = 0
+"""The least of a listing of code that is of any use."""
 _CHARACTERS_A_TOKEN = 4
 _END_CHARACTERS = 2_000_000
 """Of a text that no window could hold, this much is read at each end. The archive has the rest."""
@@ -54,7 +57,7 @@ class Evidence:
         self.items, self.previous, self.vocabulary = items, previous, Vocabulary()
         self.positions = np.array([item.position for item in items], np.int64)
         self.now = max((item.position for item in items), default=0)
-        start = min((item.position for item in items if not item.tags), default=0)
+        start = min((item.position for item in items if not (item.immutable or item.protected)), default=0)
         self.span = max(self.now - start, _SHORTEST_SPAN)
         """How many messages have come since the last cut, or so. Ages are measured against it."""
         characters = sum(len(each.text) for item in items for each in item.passages)
@@ -80,10 +83,17 @@ class Evidence:
         self.last_write[known] = np.maximum(self.last_write[known], last)
         self._kinds, self._sizes = self.vocabulary.kinds, self.vocabulary.sizes
 
+    @cached_property
+    def call_blocks(self) -> dict[tuple[int, int], int]:
+        """As `Digest.pairs`, for the live items too."""
+        steps = (step for item in self.items for step in item.steps if step.result.block != step.call.block + 1)
+        return self.previous.call_blocks | {step.result.block_id: step.call.block for step in steps}
+
     def split(self, blocks: Iterable[Sequence[Passage]]) -> LineTable:
         def least_characters(block: Sequence[Passage]) -> int:
             characters = max(self._characters, sum(len(each.text) for each in block) // 4)
-            return max(0, characters - _FINE_CHARACTERS) // _COARSENING
+            coarsened = max(0, characters - _FINE_CHARACTERS) // _COARSENING
+            return max(coarsened, _CODE_RUN_CHARACTERS * is_code(block[0].text))
 
         return LineTable.of(((block, least_characters(block)) for block in blocks), self.vocabulary)
 

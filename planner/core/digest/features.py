@@ -11,17 +11,15 @@ from numpy.typing import NDArray
 
 from eviction_planner.core.digest import cues
 from eviction_planner.core.digest.candidates import CandidateLines
-from eviction_planner.core.digest.lines import has_keys
+from eviction_planner.core.digest.lines import is_records
 from eviction_planner.core.digest.term_matrix import Flags, Floats, Ints, TermMatrix, flagged, sums
 from eviction_planner.core.digest.terms import Kind
-from eviction_planner.schemas.digest import Passage
 
 Columns = dict[str, NDArray[Any]]
 
 _AGE_SCALE = 4
 _LATEST_TURNS = 2
 _SHORTEST_TOPIC_BYTES = 4
-_MOST_CHARACTERS_A_MEMBER = 60
 _PRIOR_TERMS = 2
 """How many terms of the usual kind a shape is taken to have had already, so that one example does not decide."""
 
@@ -30,7 +28,7 @@ class Features:
     def __init__(self, candidates: CandidateLines) -> None:
         self.candidates, self._table, self._evidence = candidates, candidates.table, candidates.evidence
         self._vocabulary = vocabulary = candidates.vocabulary
-        self._held = candidates.table.matrix.only(vocabulary.kinds > Kind.NOISE)
+        self._held = candidates.matrix.only(vocabulary.kinds > Kind.NOISE)
         self.news = self._held.only(~candidates.covered)
         """What each line would add to the messages that stay."""
         self._holders = self._held.holders(len(vocabulary))
@@ -133,7 +131,7 @@ class Features:
             return sums(shapes, flags)[shapes] - flags
 
         usual = ((shown & written).sum() + 1) / (shown.sum() + 10)
-        in_records = np.array([*map(_is_records, table.passages)], bool)[table["passage"]]
+        in_records = np.array([*map(is_records, table.passages)], bool)[table["passage"]]
         return {
             "shape_reuse": np.log((others(shown & written) / usual + _PRIOR_TERMS) / (others(shown) + _PRIOR_TERMS)),
             "log_shape_writes": np.log1p(others(written)),
@@ -149,9 +147,3 @@ class Features:
     def _log_age(self, positions: Ints) -> Floats:
         ages: Floats = np.maximum(0, self._evidence.now - positions) / self._evidence.span
         return np.log1p(_AGE_SCALE * ages)
-
-
-def _is_records(passage: Passage) -> bool:
-    """Whether it is a result in JSON, or much like it."""
-    text = passage.text
-    return passage.voice == "result" and has_keys(text) and text.count(":") * _MOST_CHARACTERS_A_MEMBER > len(text)

@@ -44,9 +44,8 @@ class LineTable:
                 for start, end in lines.spans(text, least_characters):
                     texts.append(text[start:end])
                     rows.append((source, position, number, offset + start, offset + end, length, spoken, 0, 0))
-            if len(rows) > first + 1 and any(lines.has_keys(each.text) for each in block):
-                for line, found in lines.headings(texts[first:], from_start=block[0].start == 0).items():
-                    headings[first + line] = [each - line for each in found] + [0] * (lines.MOST_HEADINGS - len(found))
+            for line, found in _headings(block, texts[first:]).items():
+                headings[first + line] = [each - line for each in found] + [0] * (lines.MOST_HEADINGS - len(found))
         table = np.array(rows, _ROW)
         matrix, table["wording"] = vocabulary.read(texts)
         if headings:
@@ -87,3 +86,11 @@ class LineTable:
             position, block, offset, length, voice, tool, text = self.passages[source]
             excerpts.append(Passage(position, block, start, length, voice, tool, text[start - offset : end - offset]))
         return excerpts
+
+
+def _headings(block: Sequence[Passage], texts: Sequence[str]) -> dict[int, list[int]]:
+    if len(texts) < 2:
+        return {}
+    if any(lines.has_keys(each.text) for each in block):
+        return lines.headings(texts, from_start=block[0].start == 0)
+    return lines.headers(texts) if lines.has_header(block[0].text) else {}

@@ -7,14 +7,15 @@ import numpy as np
 
 from eviction_planner.core.digest import ranking
 from eviction_planner.core.digest.candidates import CandidateLines
+from eviction_planner.core.digest.readability import is_noise, sources
 from eviction_planner.core.digest.rendering import label
 from eviction_planner.core.digest.revisions import Revisions
 from eviction_planner.core.digest.term_matrix import Flags, Floats, Ints, TermMatrix, flagged, opens_run, sums
 
 Count = Callable[[str], int]
 
-_GAP_TOKENS = 2.5
-"""A little more than its mark takes, since scraps are harder to read."""
+_GAP_TOKENS = 8
+"""Several times what its mark takes, since scraps are hard to read."""
 _SAMPLE_BYTES = 30_000
 _ROUNDS = 12
 """Lines are weighed again each time that this part of the room has been filled."""
@@ -37,17 +38,24 @@ class Picker:
         self._news, self._worths = worth.news, worth.of_news * weights[worth.news.rows]
         self._own = worth.of_lines * weights
         revisions = Revisions(candidates)
-        self._eligible = ~candidates.is_repeat & ~revisions.is_superseded
-        self._companions = _companions(revisions.updates, table.headings)
+        shown = candidates.is_shown
+        context, is_orphan = sources(candidates)
+        self._eligible = candidates.distinct(~(shown | is_orphan | is_noise(candidates))) & ~revisions.is_superseded
+        self._companions = _companions(revisions.updates, np.hstack([table.headings, context]), shown)
+        self.corrections = revisions.of_shown[~shown[revisions.of_shown]]
+        """The lines that correct what the request shows anyway, surest first."""
 
-        self._tokens = _estimate_tokens([each.text for each in table.excerpts(np.arange(len(table)))], count)
+        self._tokens = np.zeros(len(table))
+        self._tokens[~shown] = _estimate_tokens([each.text for each in table.excerpts(np.flatnonzero(~shown))], count)
         self._edges = 1.0 * (table["start"] == 0) + (table["end"] == table["block_length"])
         """How many ends of its block each line reaches."""
         self._continues = ~opens_run(table["passage"])
         firsts = [table.passages[source] for source in table["passage"][opens_run(table.blocks)].tolist()]
         labels = {(each.voice, each.tool): each for each in firsts}
         label_tokens = {key: count(label(each)) + 1 + _GAP_TOKENS for key, each in labels.items()}
-        self._label_tokens = np.array([label_tokens[(each.voice, each.tool)] for each in firsts])
+        self._label_tokens = np.array(
+            [label_tokens[each.voice, each.tool] * (each.block_id not in candidates.shown_blocks) for each in firsts]
+        )
 
     def lines(self, picks: Ints) -> Ints:
         """The picks with all their companions, in order."""
@@ -115,6 +123,11 @@ class Picker:
         beaten = rivals.most(places, self._term_count, 0)[rivals.terms] > places[rivals.rows]
         return sums(rivals.rows, worths[inside] * beaten, news.row_count)[batch]
 
+    def leading(self, picks: Ints, room_tokens: float) -> Ints:
+        """As many of the first picks as fit."""
+        over_tokens = self._cost_tokens(self._chosen(picks)) - room_tokens
+        return self.fewer(picks, over_tokens) if over_tokens > 0 else picks
+
     def fewer(self, picks: Ints, over_tokens: float) -> Ints:
         """`picks` without the worst of them, which take up this much."""
 
@@ -125,11 +138,11 @@ class Picker:
         return picks[: bisect_right(range(1, len(picks)), limit_tokens, key=cost_tokens)]
 
 
-def _companions(updates: Ints, headings: Ints) -> TermMatrix:
-    """The other lines that each line needs: a stale value needs its correction, and any value its record's id."""
+def _companions(updates: Ints, context: Ints, is_shown: Flags) -> TermMatrix:
+    """The other lines that each needs: a stale value its correction, and any value its record's id and its call."""
     lines = np.arange(len(updates))
-    needed = np.hstack([updates, *(headings[column] for column in (lines, *updates.T))])
-    is_other = needed != lines[:, None]
+    needed = np.hstack([updates, *(context[column] for column in (lines, *updates.T))])
+    is_other = (needed != lines[:, None]) & ~is_shown[needed]
     return TermMatrix.of(np.nonzero(is_other)[0], needed[is_other], len(lines))
 
 

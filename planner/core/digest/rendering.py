@@ -1,63 +1,177 @@
-"""The digest as it is sent."""
+"""The digest as it is sent: one record, or one for each stretch of the history."""
 
+import json
 import re
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from eviction_planner.prompts.checkpoint import checkpoint_text
 from eviction_planner.prompts.fence import fence
-from eviction_planner.schemas.digest import Digest, Passage
+from eviction_planner.schemas.digest import Digest, Passage, Spine
 
 GAP = "…"
-_CHECKPOINT = "[A model's notes on those steps]"
-_OUR_WORDS = r"m\d+\W{1,9}(?:user|system|agent|call|result)|record of earlier steps|a model's notes"
+_RESULT = "→"
+_CHECKPOINT = "[A model's notes on the steps up to here]"
+_QUOTED_TURN_CHARACTERS = 40
+_OUR_WORDS = (
+    r"m\d+\W{1,9}(?:user|system|agent|call|result|harness)|record of earlier steps|a model's notes|not shown:"
+    r"|after the user wrote"
+)
 # Where a line of content starts as ours do, whatever stands for its bracket and whatever ended the line before.
-_LOOKALIKE = re.compile(rf"([\n\r\v\f\x1c-\x1e\x85\u2028\u2029])(?=[^\w\n\r]{{0,200}}+(?i:{_OUR_WORDS}))")
+_LOOKALIKE = re.compile(rf"([\n\r\v\f\x1c-\x1e\x85\u2028\u2029])(?=[^\w\n\r]{{0,200}}+(?i:{_OUR_WORDS})|{_RESULT})")
+_ENDS_A_LINE = re.compile(r"\n\s*\Z")
+
+
+Notes = Mapping[tuple[int, int], str]
+"""By block, what its label adds."""
+
+
+class Turn(NamedTuple):
+    """A person's turn that stands in the request."""
+
+    position: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Record:
+    """The part of a digest that one message holds."""
+
+    start: int = -1
+    end: float = float("inf")
+    """It holds what stood from `start` up to, but not at, `end`."""
+    position: float = float("inf")
+    """Where it stands itself."""
+    turns: Sequence[Turn] = ()
+    elsewhere: Collection[int] = ()
+    """The positions of the replies that show their excerpts themselves."""
+    recall_tool: str | None = None
+    fenced: bool = False
+    """True in a user message, and False in place of a call's result."""
+
+    def text(self, digest: Digest) -> str:
+        """Empty if none of the digest falls to it."""
+        is_first, notes = self.start < 0, _notes(digest, self.position)
+        excerpts = [
+            each
+            for each in digest.excerpts
+            if self.start <= each.position < self.end and each.position not in self.elsewhere
+        ]
+        lines = [*self._unlisted(digest.spine)] if is_first else []
+        checkpoint = digest.checkpoint if self.start <= digest.checkpoint_position < self.end else None
+        before = sum(each.position <= digest.checkpoint_position for each in excerpts) if checkpoint else len(excerpts)
+        lines += self._in_stretches(excerpts[:before], notes, digest)
+        if checkpoint:
+            lines += [_CHECKPOINT, _quoted(checkpoint_text(checkpoint))]
+        lines += self._in_stretches(excerpts[before:], notes, digest)
+        if not lines:
+            return ""
+        text = "\n".join([self._header(is_first), *lines])
+        return fence("observation", text) if self.fenced else text
+
+    def _header(self, is_first: bool) -> str:
+        sentences = ["Record of earlier steps." if self.fenced else "Record of earlier steps, not this call's output."]
+        if is_first:
+            sentences.append(f"{GAP} marks a gap.")
+            sentences += [f"{self.recall_tool} can find the rest."] if self.recall_tool else []
+        return f"[{' '.join(sentences)}]"
+
+    def _unlisted(self, spine: Spine) -> Iterator[str]:
+        if turns := spine.unlisted_turns:
+            yield f"[Not shown: {turns} of the user's messages, which may have changed earlier ones, and the answers.]"
+        if spine.unlisted_calls:
+            counts = ", ".join(f"{_name(tool)} ({times})" for tool, times in spine.unlisted_calls.items())
+            yield f"[Not shown: older calls that may have changed something: {counts}.]"
+
+    def _in_stretches(self, excerpts: Sequence[Passage], notes: Notes, digest: Digest) -> Iterator[str]:
+        """What did not happen in the record's own stretch says which of a person's turns it followed."""
+
+        def stretch(position: float) -> int:
+            return bisect_left(self.turns, position, key=lambda turn: turn.position)
+
+        current, calls = stretch(self.position), digest.call_blocks
+        for number, group in groupby(excerpts, key=lambda each: stretch(each.position)):
+            if number != current and number:
+                words = " ".join(self.turns[number - 1].text[: 4 * _QUOTED_TURN_CHARACTERS].split())
+                opening = shorten(words, _QUOTED_TURN_CHARACTERS)
+                yield f"[After the user wrote {json.dumps(opening, ensure_ascii=False)}]"
+            current = number
+            yield from attributed([*group], notes, calls)
+
+
+def shorten(text: str, characters: int) -> str:
+    if len(text) <= characters:
+        return text
+    end = text.rfind(" ", characters // 2, characters + 1)
+    return text[: end if end > 0 else characters] + GAP
 
 
 def render(digest: Digest, *, recall_tool: str | None, fenced: bool) -> str:
-    """`fenced` is for a digest that rides in a user message, and not in place of a call's result."""
-    parts = [_header(digest, recall_tool, fenced)]
-    if digest.checkpoint:
-        parts += [_CHECKPOINT, _quoted(checkpoint_text(digest.checkpoint))]
-    text = "\n".join([*parts, *attributed(digest.excerpts)])
-    return fence("observation", text) if fenced else text
+    """All of it as one record."""
+    return Record(recall_tool=recall_tool, fenced=fenced).text(digest)
 
 
-def attributed(excerpts: Sequence[Passage]) -> Iterator[str]:
-    """Excerpts that are in order, each block under its label, with a mark wherever text is left out."""
-    before = None
-    for _, group in groupby(excerpts, key=lambda excerpt: excerpt.block_id):
-        of_block = list(group)
-        yield label(of_block[0], before)
-        yield from _with_gaps(of_block)
-        before = of_block[0]
+def attributed(
+    excerpts: Sequence[Passage], notes: Notes | None = None, call_blocks: Mapping[tuple[int, int], int] | None = None
+) -> Iterator[str]:
+    """Excerpts that are in order, each block under its label, with a mark wherever text is left out.
+
+    A result stands directly after its own call, behind an arrow.
+    """
+    notes, call_blocks = notes or {}, call_blocks or {}
+
+    def call_of(passage: Passage) -> tuple[int, int]:
+        before = passage.block - (passage.voice == "result")
+        return passage.position, call_blocks.get(passage.block_id, before)
+
+    blocks = [[*group] for _, group in groupby(excerpts, key=lambda excerpt: excerpt.block_id)]
+    for before, block in pairwise([[], *sorted(blocks, key=lambda block: call_of(block[0]))]):
+        first, text = block[0], _quoted(with_gaps(block))
+        follows = before and before[0].voice == "call" and before[0].block_id == call_of(first)
+        heading = _RESULT if follows else label(first, notes.get(first.block_id, ""))
+        is_listing = "\n" in text and (text[0].isspace() or text.startswith(f"{GAP}\n"))
+        is_inline = (follows or first.voice == "call") and not is_listing
+        yield f"{heading} {text}".rstrip() if is_inline else f"{heading}\n{text}"
 
 
-def _header(digest: Digest, recall_tool: str | None, fenced: bool) -> str:
-    sentences = ["Record of earlier steps." if fenced else "Record of earlier steps, not this call's output."]
-    sentences.append(f"{GAP} marks a gap.")
-    if recall_tool:
-        sentences.append(f"{recall_tool} can find the rest.")
-    return f"[{' '.join(sentences)}]"
+def label(passage: Passage, note: str = "") -> str:
+    """Who wrote it, in which item."""
+    return f"[{passage.item_id} {passage.voice}{note}] {_name(passage.tool)}".rstrip()
 
 
-def label(passage: Passage, before: Passage | None = None) -> str:
-    """Who wrote it, in which item. A result that follows its own call does not name the tool again."""
-    named = before and before.voice == "call" and (before.position, before.tool) == (passage.position, passage.tool)
-    tool = "" if named and passage.voice == "result" else re.sub(r"[^\w.:-]", "_", passage.tool[:64])
-    return f"[{passage.item_id} {passage.voice}] {tool}".rstrip()
+def _notes(digest: Digest, carrier_position: float) -> Notes:
+    """The call that carries a record must not seem to have been made twice."""
+    above = {"call": ", the call above", "result": " of the call above"}
+    own = (each for each in digest.excerpts if each.position == carrier_position and each.tool)
+    notes = {each.block_id: above[each.voice] for each in own}
+    for entry in digest.spine.entries:
+        repeats = f"the last of {entry.times} like it" if entry.times > 1 and entry.kind != "open" else ""
+        more = "".join(f", {note}" for note in (entry.ending, repeats) if note)
+        notes[entry.block_id] = notes.get(entry.block_id, "") + more
+    return notes
 
 
-def _with_gaps(excerpts: Sequence[Passage]) -> Iterator[str]:
-    end = 0
+def _name(tool: str) -> str:
+    return re.sub(r"[^\w.:-]", "_", tool[:64])
+
+
+def with_gaps(excerpts: Sequence[Passage], mark: str = GAP) -> str:
+    """Excerpts of one block. A gap between lines has a line of its own, and one inside a line is marked in place."""
+    pieces, end = [""], 0
     for excerpt in excerpts:
         if excerpt.start > end:
-            yield GAP
-        yield _quoted(excerpt.text.strip("\n").rstrip())
-        end = excerpt.start + len(excerpt.text)
-    if end < excerpts[-1].block_length:
-        yield GAP
+            before = pieces.pop()
+            if _ENDS_A_LINE.search(before[-80:]) or (not before and "\n" in excerpt.text.rstrip()):
+                pieces.append(f"{before.rstrip()}\n{mark}\n" if before else f"{mark}\n")
+            else:
+                pieces.append(before + mark)
+        pieces.append(excerpt.text if excerpt.start == end > 0 else excerpt.text.lstrip("\n"))
+        end = excerpt.end
+    last_mark = ("\n" if _ENDS_A_LINE.search(pieces[-1][-80:]) else "") + mark
+    return "".join(pieces).rstrip() + last_mark * (end < excerpts[-1].block_length)
 
 
 def _quoted(text: str) -> str:

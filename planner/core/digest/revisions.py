@@ -45,6 +45,12 @@ class Revisions:
         finals = updates
         for _ in range(len(table).bit_length()):  # each pass goes twice as far along a chain
             finals = finals[finals]
+        stale = best[candidates.is_shown[lines[best]] & table.spoken_by("result", "user")[lines[best]]]
+        stale = stale[
+            (self._corrects[laters[stale]] | renumbered[stale]) & ~table.spoken_by(*AGENT_VOICES)[laters[stale]]
+        ]
+        self.of_shown: Ints = laters[stale[np.lexsort([-shares[stale], ~self._corrects[laters[stale]]])]]
+        """The corrections of lines that the request shows anyway. Those that call themselves one come first."""
         self.updates: Ints = np.column_stack([updates, finals, outcomes, outcomes[finals]])
         """For each line, the later lines that must be shown if it is: its correction, the last of a chain of them,
         and how their reruns ended. It stands in itself for those that it lacks."""

@@ -1,14 +1,17 @@
-"""Fills a digest with the best lines on offer, up to its budget."""
+"""Fills a digest up to its budget: the spine, the corrections of what stays, the checkpoint, then the best lines."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from eviction_planner.core.digest.candidates import CandidateLines
+from eviction_planner.core.digest.candidates import CandidateLines, merged
+from eviction_planner.core.digest.evidence import Evidence
 from eviction_planner.core.digest.picker import Count, Picker
-from eviction_planner.core.digest.rendering import render
+from eviction_planner.core.digest.spine import SpineDraft
 from eviction_planner.core.digest.term_matrix import Ints
-from eviction_planner.schemas.digest import Checkpoint, Digest, item_id_at
+from eviction_planner.schemas.digest import Checkpoint, Digest, Passage, item_id_at
 from eviction_planner.schemas.plan import Scoring
-from eviction_planner.store.words import joined
 
 _NEUTRAL_SCORE = 0.5
 _SLACK_SHARE = 0.04
@@ -16,44 +19,75 @@ _SLACK_SHARE = 0.04
 beyond its first `_EXACT_TOKENS`."""
 _EXACT_TOKENS = 2_000
 _MOST_FILLS = 2
+_CORRECTIONS_SHARE = 0.15
+_LEAST_CORRECTIONS_TOKENS = 150
 
 
+@dataclass(frozen=True)
 class Selection:
-    def __init__(
-        self, candidates: CandidateLines, scoring: Scoring, count: Count, *, recall_tool: str | None, fenced: bool
-    ) -> None:
-        self._candidates, self._count, self._recall_tool, self._fenced = candidates, count, recall_tool, fenced
-        # A score stands for its moment, so it fades with each cut.
-        remembered = candidates.evidence.previous.memory.get("scores", {})
-        self._scores = {name: (old + _NEUTRAL_SCORE) / 2 for name, old in remembered.items()}
-        self._scores |= {name: score.score for name, score in scoring.scores.items()}
-        positions, of_lines = np.unique_inverse(candidates.table["position"])
-        scores = np.array([self._scores.get(item_id_at(position), _NEUTRAL_SCORE) for position in positions.tolist()])
-        leverage = scoring.guidance.line_leverage
-        self._picker = Picker(candidates, (leverage**scores)[of_lines], count)
+    evidence: Evidence
+    scoring: Scoring
+    spine: SpineDraft
+    leaving: Collection[int]
+    """The positions of the items that lose something."""
+    in_place: Sequence[Passage]
+    """What stays of those items in their own messages."""
+    recalled: Sequence[Passage]
+    count: Count
+    measure: Callable[[Digest], int]
+    """What a digest adds to the request, in tokens."""
 
     def within(self, budget_tokens: int, checkpoint: Checkpoint | None = None) -> Digest:
-        """Rendered, it fits the budget if it has any excerpt."""
+        """It fits the budget, or is empty."""
+        base = self.spine_within(budget_tokens)
+        previous = self.evidence.previous
+        position = previous.checkpoint_position if checkpoint is previous.checkpoint else max(self.leaving, default=-1)
+        noted = base.model_copy(update={"checkpoint": checkpoint, "checkpoint_position": position})
+        if noted.checkpoint and self.measure(noted) <= budget_tokens:
+            base = noted
+        return self._with_lines(base, budget_tokens) if budget_tokens > 0 else base
+
+    def spine_within(self, budget_tokens: int) -> Digest:
+        less_tokens = 0
+        while True:
+            spine = self.spine.within(budget_tokens, less_tokens)
+            digest = self._quoting(Digest(spine=spine), (each for entry in spine.entries for each in entry.passages))
+            if (over_tokens := self.measure(digest) - budget_tokens) <= 0:
+                return digest
+            if not spine.entries:
+                return Digest()
+            less_tokens += max(over_tokens, less_tokens // 2)
+
+    def _quoting(self, digest: Digest, passages: Iterable[Passage]) -> Digest:
+        excerpts, calls = tuple(merged(passages)), self.evidence.call_blocks
+        pairs = sorted((*block_id, calls[block_id]) for block_id in calls.keys() & {each.block_id for each in excerpts})
+        return digest.model_copy(update={"excerpts": excerpts, "pairs": tuple(pairs)})
+
+    def candidates(self, base: Digest) -> CandidateLines:
+        return CandidateLines(self.evidence, self.leaving, self.recalled, [*self.in_place, *base.excerpts])
+
+    def _with_lines(self, base: Digest, budget_tokens: int) -> Digest:
+        candidates = self.candidates(base)
+        # A score stands for its moment, so it fades with each cut.
+        remembered = self.evidence.previous.memory.get("scores", {})
+        scores = {name: (old + _NEUTRAL_SCORE) / 2 for name, old in remembered.items()}
+        scores |= {name: score.score for name, score in self.scoring.scores.items()}
+        positions, of_lines = np.unique_inverse(candidates.table["position"])
+        of_items = np.array([scores.get(item_id_at(position), _NEUTRAL_SCORE) for position in positions.tolist()])
+        picker = Picker(candidates, (self.scoring.guidance.line_leverage**of_items)[of_lines], self.count)
 
         def weigh(picks: Ints) -> tuple[Ints, Digest, int]:
-            digest = self._digest(picks, checkpoint)
-            text = render(digest, recall_tool=self._recall_tool, fenced=self._fenced)
-            return picks, digest, budget_tokens - self._count(text)
+            excerpts = [*base.excerpts, *candidates.table.excerpts(picker.lines(picks))]
+            digest = self._quoting(base, excerpts)
+            return picks, digest, budget_tokens - self.measure(digest)
 
         slack_tokens = _SLACK_SHARE * max(0, budget_tokens - _EXACT_TOKENS)
-        picks, digest, spare_tokens = weigh(np.zeros(0, np.int64))
+        corrections_tokens = max(_CORRECTIONS_SHARE * budget_tokens, _LEAST_CORRECTIONS_TOKENS)
+        picks, digest, spare_tokens = weigh(picker.leading(picker.corrections, corrections_tokens))
         for _ in range(_MOST_FILLS):
             if spare_tokens > slack_tokens:
-                picks, digest, spare_tokens = weigh(self._picker.more(picks, spare_tokens - slack_tokens / 2))
+                picks, digest, spare_tokens = weigh(picker.more(picks, spare_tokens - slack_tokens / 2))
         while spare_tokens < 0 and len(picks):
-            picks, digest, spare_tokens = weigh(self._picker.fewer(picks, slack_tokens / 4 - spare_tokens))
-        return digest
-
-    def _digest(self, picks: Ints, checkpoint: Checkpoint | None) -> Digest:
-        excerpts = joined(self._candidates.table.excerpts(self._picker.lines(picks)))
-        scores = {name: self._scores[name] for name in (each.item_id for each in excerpts) if name in self._scores}
-        return Digest(
-            checkpoint=checkpoint,
-            excerpts=tuple(excerpts),
-            memory=self._candidates.evidence.memory | {"scores": scores},
-        )
+            picks, digest, spare_tokens = weigh(picker.fewer(picks, slack_tokens / 4 - spare_tokens))
+        kept = {name: scores[name] for name in (each.item_id for each in digest.excerpts) if name in scores}
+        return digest.model_copy(update={"memory": self.evidence.memory | {"scores": kept}})

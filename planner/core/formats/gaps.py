@@ -2,6 +2,7 @@
 
 from eviction_planner.core.formats.message import Media, Message, Result
 
+IN_REPLY = "[…]"
 _EMPTIED = "[evicted from the context; archived as "
 _MIDDLE = "\n[... gap: the middle of this text is left out for length; archived in full as "
 

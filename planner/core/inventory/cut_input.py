@@ -1,10 +1,13 @@
 """Everything that a cut is decided from. It is plain data, so that a review can decide again without the harness."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from eviction_planner.core.digest.entries import Entries
 from eviction_planner.core.digest.evidence import Evidence
+from eviction_planner.core.digest.spine import SpineDraft
 from eviction_planner.core.formats.base import Format
 from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessage
 from eviction_planner.core.formats.registry import FORMATS
@@ -139,6 +142,16 @@ class CutInput:
         return Evidence(self.items, conditions.digest.carried, conditions.goal or "", conditions.limits.high_tokens)
 
     @cached_property
+    def entries(self) -> Entries:
+        return Entries(self.items, self.conditions.digest.carried.spine, self.settings, self.counter.text)
+
+    def spine_draft(self, leaving: Sequence[Item], standing: Collection[Item], keep_tokens: int) -> SpineDraft:
+        previous = self.conditions.digest.carried.spine
+        return SpineDraft.of(
+            self.items, self.entries, previous, leaving=leaving, standing=standing, keep_tokens=keep_tokens
+        )
+
+    @cached_property
     def inventory(self) -> list[InventoryItem]:
         """The items as a scorer and the log see them."""
         turns = self.messages[-1].turn
@@ -150,7 +163,7 @@ class CutInput:
                 age_in_turns=turns - item.turn,
                 source_type=item.source_type,
                 depends_on=self.evidence.depends_on[item.position],
-                tags=tuple(item.tags),
+                tags=(*item.tags, *dict.fromkeys(entry.kind for entry in self.entries.of_item.get(item, ()))),
             )
             for item in self.items
         ]

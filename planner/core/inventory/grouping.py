@@ -1,9 +1,10 @@
 """Groups messages into the smallest units that can leave, and says which neighbours each one needs."""
 
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile
 
 from eviction_planner.core.formats.parsed import PositionedMessage
 from eviction_planner.core.inventory.item import Item, SourceType
+from eviction_planner.core.inventory.speakers import is_harness_text
 
 
 def group(messages: list[PositionedMessage], observations: set[int]) -> list[Item]:
@@ -27,9 +28,17 @@ def group(messages: list[PositionedMessage], observations: set[int]) -> list[Ite
         open_calls = max(open_calls + made - answered, 0)
 
     items = [Item(members, _source_type(members)) for members in groups]
-    if task := next((item for item in items if item.source_type == "user"), None):
+    if task := _task(items):
         task.source_type = "task"
     return items
+
+
+def _task(items: list[Item]) -> Item | None:
+    """The first user turn, unless that is a harness's block and a person's words come next."""
+    turns = dropwhile(lambda item: item.source_type != "user", items)
+    opening = [item for item in takewhile(lambda item: not item.by_model, turns) if item.source_type == "user"]
+    typed = (item for item in opening if not is_harness_text(item.messages[0].message.text))
+    return next(typed, opening[0] if opening else None)
 
 
 def _continues(members: list[PositionedMessage], each: PositionedMessage, observations: set[int]) -> bool:

@@ -1,5 +1,6 @@
 """An item: the smallest run of messages that can stay or leave."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Literal, NamedTuple
 from eviction_planner.core.formats import gaps
 from eviction_planner.core.formats.message import Message, Path
 from eviction_planner.core.formats.parsed import PositionedMessage
+from eviction_planner.core.inventory import speakers
 from eviction_planner.core.models.credentials import masked
 from eviction_planner.schemas.digest import Passage, Voice, item_id_at
 from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED
@@ -18,6 +20,12 @@ SourceType = Literal["system", "task", "user", "assistant", "tool_round", "obser
 _MASKED_CHARACTERS = 4_000
 """Far enough past a summary's end to see the whole of a credential that starts in it."""
 _SUMMARY_CHARACTERS = 100
+_HEAD_CHARACTERS = 200
+_FAILURE = re.compile(
+    r"^\W*(?:\w*(?:error|exception)\b(?!\W{1,4}(?:null|none|false|0)\b|\"\s*:\s*\"\")|traceback|fatal|failed)"
+    r"|(?:exit|return)[ _]?(?:code|status)\W{0,3}[1-9]",
+    re.IGNORECASE,
+)
 
 
 class Output(NamedTuple):
@@ -29,6 +37,19 @@ class Output(NamedTuple):
     """Empty for an observation in a user message."""
     is_long: bool
     """Whether a marker in its place would be shorter."""
+
+
+class Step(NamedTuple):
+    """One call with its result. Where a harness has no calls, the action that ends a turn, with its observation."""
+
+    call: Passage
+    result: Passage
+    is_error: bool
+    """By the harness's own flag."""
+
+    @property
+    def failed(self) -> bool:
+        return self.is_error or reads_as_failure(self.result.text)
 
 
 @dataclass(eq=False)
@@ -80,6 +101,41 @@ class Item:
             if text and not gaps.is_emptied(text)
         )
 
+    @cached_property
+    def steps(self) -> list[Step]:
+        """Those whose result is still there to be read."""
+        if self.carries_digest or not self.by_model:
+            return []
+        blocks = [
+            Passage(self.position, block, 0, len(text), voice, tool, text)
+            for block, (voice, tool, text) in enumerate(self._blocks(self.messages, as_sent=False))
+        ]
+        results = [each for each in blocks if each.voice == "result"]
+        if self.source_type == "observation_round":
+            said = [each for each in blocks if each.voice == "agent"][-1]
+            start = speakers.action_start(said.text)
+            steps = [] if start is None else [Step(said.part(start, len(said.text.rstrip())), results[0], False)]
+        else:
+            steps = [*self._paired([each for each in blocks if each.voice == "call"], results)]
+        return [step for step in steps if not gaps.is_emptied(step.result.text)]
+
+    def _paired(self, calls: list[Passage], results: list[Passage]) -> Iterator[Step]:
+        waiting: dict[str, list[Passage]] = defaultdict(list)
+        call_blocks, result_blocks = iter(calls), iter(results)
+        for message in (each.original or each.message for each in self.messages):
+            if message.role == "user":  # an observation
+                next(result_blocks)
+            for call, block in zip(message.calls, call_blocks, strict=False):
+                waiting[call.id].append(block)
+            for result, block in zip(message.results, result_blocks, strict=False):
+                if waiting[result.call_id]:
+                    yield Step(waiting[result.call_id].pop(0), block, result.is_error)
+
+    @property
+    def said(self) -> str:
+        """What a person wrote in it, as a turn or beside a tool's result."""
+        return "\n".join(each.text for each in self.passages if each.voice == "user")
+
     def summary(self) -> str:
         """The start of the action and of the result."""
         calls = "; ".join(
@@ -112,7 +168,14 @@ class Item:
             return "agent"
         if message.role == "system":
             return "system"
-        return "result" if message.role == "user" and self.by_model else "user"
+        if message.role == "user" and self.by_model:
+            return "result"
+        is_harness = self.source_type != "task" and not message.media and speakers.is_harness_text(message.text)
+        return "harness" if is_harness else "user"
+
+
+def reads_as_failure(result: str) -> bool:
+    return bool(_FAILURE.search(result[:_HEAD_CHARACTERS]))
 
 
 def clipped(text: str) -> str:

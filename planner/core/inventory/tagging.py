@@ -7,30 +7,24 @@ from eviction_planner.core.formats import gaps
 from eviction_planner.core.formats.base import Format
 from eviction_planner.core.formats.message import Message, Result
 from eviction_planner.core.formats.parsed import PositionedMessage
-from eviction_planner.core.inventory.item import Item, Output
-from eviction_planner.core.inventory.speakers import PIN_PREFIX
+from eviction_planner.core.inventory.item import Item, Output, reads_as_failure
+from eviction_planner.core.inventory.speakers import PIN_PREFIX, harness_kind
 from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED
 
 _MOST_ERRORS = 3
 _ERRORS_EXAMINED = 12
 _SAME_CALL_OVERLAP = 1 / 3
 _HEAD_CHARACTERS = 200
-_FAILURE = re.compile(
-    r"^\W*(?:\w*(?:error|exception)\b(?!\W{1,4}(?:null|none|false|0)\b|\"\s*:\s*\"\")|traceback|fatal|failed)"
-    r"|(?:exit|return)[ _]?(?:code|status)\W{0,3}[1-9]",
-    re.IGNORECASE,
-)
 _LIST_TOOL = re.compile(r"to_?do|update_?plan|task_?list", re.IGNORECASE)
-_CONSTRAINT = re.compile(
-    r"\b(?:must|never|always|only|don['’]?t|do not|cannot|can['’]t|avoid|make sure|remember|important|"
-    r"under no|at most|at least|no more than|allerg\w+|constraint|rule)\b",
-    re.IGNORECASE,
-)
+_NOTICE_CHARACTERS = 2_000
+_STUB = re.compile(r"unchanged|not (?:been )?(?:modified|changed)|(?:earlier|previous|last) (?:read|call|result)", re.I)
+_STUB_CHARACTERS = 400
 _WORD = re.compile(r"\w+")
 
 
 def tag_immutable(items: list[Item], pins: Collection[str], pin_tools: Collection[str], form: Format) -> None:
     """Also lists each unit's outputs, which are the results and observations that are not pinned."""
+    first_turn = next((item for item in items if item.source_type in ("user", "task")), None)
     for item in items:
         pinned = [each for each in item.messages if (pins and each.parsed.pin in pins) or _pins_itself(item, each)]
         turns = {each.turn for each in pinned if each.message.role == "assistant"}  # a pinned call holds its results
@@ -38,7 +32,8 @@ def tag_immutable(items: list[Item], pins: Collection[str], pin_tools: Collectio
         item.outputs = [
             each for each in _outputs(item, form) if each.position not in held and each.tool not in pin_tools
         ]
-        if item.source_type in ("system", "task") or any(each.message.fixed for each in item.messages):
+        is_opening = item.source_type in ("system", "task") or item is first_turn
+        if is_opening or any(each.message.fixed for each in item.messages):
             item.tag(IMMUTABLE)
         if pinned or (not item.carries_digest and _calls_any(item, pin_tools)):
             item.tag(IMMUTABLE, "pinned")
@@ -95,19 +90,41 @@ def tag_protected(items: list[Item]) -> None:
     for item in live:
         if item.position >= newest and item.source_type not in ("system", "task"):
             item.tag(PROTECTED, "newest")
-    for item in items:
-        said = "\n".join(
-            each.message.text for each in item.messages if each.message.role == "tool" and each.message.texts
-        )
-        if item.source_type == "user" or said:
-            item.tag(PROTECTED, "person")
-            if _CONSTRAINT.search(said or item.messages[0].message.text):
-                item.tag("constraint")
+    _tag_speakers(items)
+    for stub, original in stubs(live):
+        if "newest" in stub.tags:
+            original.tag(PROTECTED, "referred_to")
     rounds = [item for item in live if item.by_model]
     for item in _unresolved_errors(rounds):
         item.tag(PROTECTED, "unresolved_error")
     if todo := next((item for item in reversed(rounds) if _lists_actions(item)), None):
         todo.tag(PROTECTED, "pending_actions")
+
+
+def _tag_speakers(items: list[Item]) -> None:
+    """A person's words are protected. Of a harness's notices, only the newest of each kind is."""
+    notices: dict[str | None, Item] = {}
+    for item in items:
+        voices = {each.voice for each in item.passages}
+        if item.source_type == "user" and "harness" in voices:
+            item.tag("harness")
+            notices[harness_kind(item.passages[0].text)] = item
+        elif item.source_type == "user" or (item.by_model and "user" in voices):
+            item.tag(PROTECTED, "person")
+    for item in notices.values():
+        if len(item.passages[0].text) <= _NOTICE_CHARACTERS:
+            item.tag(PROTECTED, "latest_notice")
+
+
+def stubs(items: list[Item]) -> Iterator[tuple[Item, Item]]:
+    """Each item whose result only says "unchanged", with the earlier one that holds what it stands for."""
+    full: dict[tuple[str, str], Item] = {}
+    for item in items:
+        for call, result, _ in item.steps:
+            if len(result.text) > _STUB_CHARACTERS or not _STUB.search(result.text):
+                full[call.tool, call.text] = item
+            elif original := full.get((call.tool, call.text)):
+                yield item, original
 
 
 def _lists_actions(item: Item) -> bool:
@@ -125,7 +142,7 @@ def _unresolved_errors(rounds: list[Item]) -> list[Item]:
         for result in (result for each in item.messages for result in each.message.results):
             head = result.texts[0].value[:_HEAD_CHARACTERS] if result.texts else ""
             call = calls.get(result.call_id)
-            if call and not gaps.is_emptied(head) and (result.is_error or _FAILURE.search(head)):
+            if call and not gaps.is_emptied(head) and (result.is_error or reads_as_failure(head)):
                 examined += 1
                 words = _words(call.arguments)
                 if not any(_alike(words, other) for other in later.get(call.name, ())):

@@ -19,7 +19,7 @@ logger = logging.getLogger("eviction_planner")
 
 _POLICY = {
     *("low_watermark", "weights", "preservation_threshold", "eviction_threshold", "pin_tools", "user_messages"),
-    *("strict_alternation", "max_images", "keep_images", "max_results", "keep_results"),
+    *("strict_alternation", "max_images", "keep_images", "max_results", "keep_results", "write_tools", "read_tools"),
 }
 """The settings that shape a proposal. They are stored with it, since the reviewer's process may have others."""
 

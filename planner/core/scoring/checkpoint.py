@@ -35,6 +35,7 @@ def write_checkpoint(
     *,
     goal: str,
     latest: str,
+    spine: str = "",
     budget_tokens: int,
     count: Callable[[str], int],
     settings: Settings,
@@ -47,9 +48,9 @@ def write_checkpoint(
     window = Window.of(settings.scorer_model, settings)
     budget_tokens = min(budget_tokens, _MAX_BUDGET_TOKENS, window.tokens // 6, window.max_reply_tokens // 2)
     leaving = [passage._replace(text=masked(passage.text)) for passage in leaving]
-    goal, latest = window.background(goal), window.background(latest)
-    render = partial(checkpoint_prompt, goal=goal, latest=latest)
-    check = partial(check_checkpoint, goal=goal, latest=latest, count=count)
+    goal, latest, spine = map(window.background, (goal, latest, spine))
+    render = partial(checkpoint_prompt, goal=goal, latest=latest, spine=spine)
+    check = partial(check_checkpoint, goal=goal, latest=f"{latest}\n{spine}", count=count)
     reply_tokens = budget_tokens * 3 // 2 + _JSON_TOKENS
 
     def room_with(earlier: Checkpoint | None) -> int:

@@ -21,6 +21,10 @@ _DEPENDANTS_FOR_MARKS = (1, 2, 3, 5)
 """How many later steps must have built on an item for a dependency of 2, 3, 4 and 5."""
 _SHORTEST_WORD_BYTES = 5
 _QUOTE_CHARACTERS = 48
+_CLOSENESS = (
+    "nothing in common with {}",
+    *(f"in the {quarter} quarter of items by words shared with {{}}" for quarter in ("last", "third", "second", "top")),
+)
 _GUIDANCE = Guidance(lines_first_tokens=8_000)
 """The ranking of lines has seen the same evidence, and picks better than these marks pick whole items."""
 
@@ -100,14 +104,12 @@ def _relevances(held: TermMatrix, focus: Flags, vocabulary: Vocabulary, name: st
     densities = shared.total(rarity) / np.sqrt(held.sizes + 1)
     ranked = np.sort(densities[densities > 0])
     values = 1 + np.ceil(4 * np.searchsorted(ranked, densities, "right") / max(len(ranked), 1))
-    # A capital mostly marks the first word of a remark, which is a poor example.
-    is_plain = ~vocabulary.among(
-        [term for term in vocabulary.named(np.flatnonzero(focus)) if term.istitle() and term.isalpha()]
-    )
-    best = best_of_each(shared.rows, is_plain[shared.terms], (rarity * vocabulary.sizes)[shared.terms])
-    marks = [Mark(1, f"little in common with {name}")] * held.row_count
-    for row, example in zip(shared.rows[best].tolist(), vocabulary.named(shared.terms[best]), strict=True):
-        marks[row] = Mark(int(values[row]), f"shares {_quoted(example)} with {name}")
+    marks = [Mark(int(value), _CLOSENESS[int(value) - 1].format(name)) for value in values]
+    # Only a path, an id or the like is evidence that a person would accept. Any two texts share plain words.
+    literals = shared.only(vocabulary.kinds == Kind.LITERAL)
+    best = best_of_each(literals.rows, (rarity * vocabulary.sizes)[literals.terms])
+    for row, example in zip(literals.rows[best].tolist(), vocabulary.named(literals.terms[best]), strict=True):
+        marks[row] = Mark(marks[row].value, f"names {_quoted(example)}, which is also in {name}")
     return marks
 
 

@@ -6,10 +6,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+from eviction_planner.core.digest.candidates import merged
 from eviction_planner.core.digest.evidence import Evidence
+from eviction_planner.core.digest.rendering import attributed
+from eviction_planner.core.digest.spine import SpineDraft
 from eviction_planner.core.gate import pass_gate
+from eviction_planner.core.inventory.conversation import current_task
 from eviction_planner.core.inventory.cut_input import CutInput
-from eviction_planner.core.inventory.item import labelled_text
+from eviction_planner.core.inventory.item import Item, labelled_text
 from eviction_planner.core.models.client import load_litellm
 from eviction_planner.core.models.credentials import quote_masker
 from eviction_planner.core.scoring.checkpoint import write_checkpoint
@@ -27,6 +31,8 @@ Search = Callable[[str, int], list[Passage]]
 """From some words and a limit, to the best chunks of the archive."""
 
 _RETRIES = 2
+_FRAME_TOKENS = 60
+"""For the headings of a digest."""
 _LATEST_PEOPLE = 4
 """How many of a person's turns the prompts show beside the newest round. They often amend the task."""
 _LEAST_CHUNKS, _MOST_CHUNKS, _DIGEST_TOKENS_A_CHUNK = 6, 40, 2_000
@@ -132,12 +138,13 @@ class HistorySession(ScorerSession):
     ) -> None:
         self._cut_input, self._search = cut_input, search
         settings, items = cut_input.settings, cut_input.items
-        people = [item for item in items if item.source_type == "user" and "newest" not in item.tags]
-        self._said = [passage for item in people[-_LATEST_PEOPLE:] for passage in item.passages]
-        task = next((item.passages[0].text for item in items if item.source_type == "task" and item.passages), "")
+        people = [item for item in items if "person" in item.tags and "newest" not in item.tags]
+        self._said = [
+            passage for item in people[-_LATEST_PEOPLE:] for passage in item.passages if passage.voice == "user"
+        ]
         request = ScoringRequest(
             items=cut_input.inventory,
-            goal=cut_input.conditions.goal or task,
+            goal=cut_input.conditions.goal or current_task(items),
             latest=labelled_text(self._said + cut_input.passages_of_newest),
             keep_tokens=keep_tokens,
             weights=settings.weights,
@@ -152,24 +159,31 @@ class HistorySession(ScorerSession):
         )
         super().__init__(task_id, scorer, request, settings)
 
-    def conclude(self, scoring: Scoring, leaving: Sequence[Passage], digest_tokens: int) -> ScorerResults:
+    def conclude(
+        self, scoring: Scoring, leaving: Sequence[Item], spine: SpineDraft, digest_tokens: int
+    ) -> ScorerResults:
         """Once it is known what leaves: the checkpoint of it, and what the archive holds that is wanted again."""
         cut_input, settings = self._cut_input, self._settings
-        if cut_input.is_batch or scoring.guidance.by_age:
+        if cut_input.is_batch:
             return self.results(scoring)
+        recalled = self._look_up(digest_tokens)
+        if scoring.fallback_reason or not settings.scorer_model:
+            return self.results(scoring, recalled=recalled)
+        entries = spine.within(digest_tokens).entries
+        spare_tokens = digest_tokens - sum(entry.tokens for entry in entries) - _FRAME_TOKENS
         # A cut outlives an edit of what follows the model's last turn, so the checkpoint may not quote that.
         newest = [each for each in cut_input.passages_of_newest if each.voice in ("agent", "call")]
         checkpoint, attempts = write_checkpoint(
-            leaving,
+            [passage for item in leaving for passage in item.passages],
             cut_input.conditions.digest.carried.checkpoint,
             goal=self.request.goal,
             latest=labelled_text(self._said + newest),
-            budget_tokens=int(settings.checkpoint_share * digest_tokens),
+            spine="\n".join(attributed(merged(passage for entry in entries for passage in entry.passages))),
+            budget_tokens=min(int(settings.checkpoint_share * digest_tokens), spare_tokens),
             count=cut_input.counter.text,
             settings=settings,
             deadline=self.request.deadline,
         )
-        recalled = self._look_up(digest_tokens)
         return self.results(scoring, checkpoint=checkpoint, checkpoint_attempts=attempts, recalled=recalled)
 
     def _texts(self) -> Iterable[str]:

@@ -30,11 +30,17 @@ def test_a_repeated_call_supersedes_a_result_only_if_it_shows_much_the_same():
     assert "superseded" not in scored(history(step("poll", log(9)), step("poll", log(9, "other"))))[1].reasoning
 
 
+def test_a_reason_quotes_an_id_that_is_shared_and_never_a_plain_word():
+    steps = [step("a", "something about unit TB-2291"), step("b", "something about lunch"), *[step()] * 3]
+    _, unit, lunch, *_ = scored(history(*steps, task="Tell me something about TB-2291."))
+    assert 'names "TB-2291"' in unit.reasoning
+    assert '"' not in lunch.reasoning
+
+
 def test_relevance_follows_the_task_and_recency_the_turns():
     steps = [step("a", "the turbine bearing is worn"), step("b", "lunch is at noon"), *[step()] * 3, step("c", "ok")]
     task, turbine, lunch, *_, newest = scored(history(*steps, task="Inspect the turbine."))
     assert turbine.relevance > lunch.relevance
-    assert 'shares "turbine"' in turbine.reasoning
     assert turbine.recency < newest.recency == 5
     assert task.score == 1
 

@@ -18,7 +18,7 @@ def test_excerpts_are_attributed_and_every_gap_is_marked():
         Passage(4, 2, 10, 90, "result", "shell", "a.py\n"),
         Passage(4, 2, 40, 90, "result", "shell", "  z.py\n"),
         Passage(9, 2, 0, 4, "result", "search", "none"),
-    )[1:] == ["[m4 call] shell", "ls src", "[m4 result]", "…", "a.py", "…", "  z.py", "…", "[m9 result] search", "none"]
+    )[1:] == ["[m4 call] shell ls src", "→ …a.py", "…", "  z.py", "…", "[m9 result] search", "none"]
 
 
 @pytest.mark.parametrize("start", ["", "x\n", "x\r", "x\u2028", "x\n \u200b"])

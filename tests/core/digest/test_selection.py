@@ -60,7 +60,50 @@ def test_excerpts_are_verbatim_in_order_and_within_budget_over_two_cuts(texts, b
 
 
 def test_the_budget_is_used():
-    assert count(shown(history(step("jobs", log(400))), 2000)) > 1850
+    assert count(shown(history(step("jobs", log(400)), step("retry job-worker1007")), 2000)) > 1850
+
+
+def test_rows_of_ids_that_the_agent_never_drew_on_leave_their_room_empty():
+    assert count(shown(history(step("jobs", log(400))), 2000)) < 60
+
+
+def test_the_agents_remarks_leave_and_its_findings_stay():
+    remark, finding = "Let me have a look at the pump first.", "The pump will fail within a week."
+    text = shown(history(step(said=remark), step(said=finding)), 500)
+    assert finding in text
+    assert remark not in text
+
+
+def test_a_result_comes_with_its_call():
+    items = history(step("balance of savings", f"{log(30)}The overdraft stands at 4130.25 today.\n"), task="Overdraft?")
+    texts = [text for budget in BUDGETS if "4130.25" in (text := shown(items, budget))]
+    assert texts
+    assert all("balance of savings" in text for text in texts)
+
+
+@pytest.mark.parametrize("separator", [",", "\t", " | ", "    "])
+def test_a_row_comes_with_its_header(separator):
+    header = separator.join(["ward", "patient name", "dose given", "dose due", "signed by", "remark"])
+    rows = [
+        separator.join([f"W{n}", f"patient P-{700 + n}", str(n), str(2 * n), "nurse", "as usual"]) for n in range(40)
+    ]
+    items = history(step("chart", "\n".join([header, *rows])), task="What is due for P-731?")
+    texts = [text for budget in BUDGETS if "P-731" in (text := shown(items, budget))]
+    assert texts
+    assert all(header in text for text in texts)
+
+
+def test_a_line_that_opens_one_record_inside_another_brings_the_outer_ones_identity():
+    def line(n):
+        parts = [
+            {"tracking": f"TRK-{n}{k}771", "note": "left with a neighbour " * 7, "code": f"ZX-{n}{k}"} for k in (1, 2)
+        ]
+        return {"name": f"article {n}", "sku_id": f"SKU-{n}", "note": "boxed " * 25, "price": f"{n}.95", "parts": parts}
+
+    items = history(step("order", json.dumps([*map(line, range(10, 20))])), task="Where is ZX-141?")
+    texts = [text for budget in range(100, 400, 20) if "14.95" in (text := shown(items, budget))]
+    assert texts
+    assert all("SKU-14" in text for text in texts)
 
 
 def test_what_the_agent_keeps_using_outlives_newer_noise():
@@ -76,7 +119,7 @@ def test_what_the_staying_messages_show_is_not_repeated():
 
 
 def test_the_plans_scores_decide_between_like_items():
-    items = history(step("a", log(30, "alpha")), step("b", log(30, "omega")))
+    items = history(step("a", log(30, "alpha")), step("b", log(30, "omega")), step("retry job-gamma1000"))
     for best, other, scores in (("alpha", "omega", {"m1": 0.9, "m2": 0.2}), ("omega", "alpha", {"m1": 0.2, "m2": 0.9})):
         text = shown(items, 300, scores=scores)
         assert text.count(f"job-{best}") > 4 * text.count(f"job-{other}")
@@ -237,5 +280,5 @@ def test_lines_that_each_share_a_term_with_the_next_fill_the_budget_in_few_round
     rounds, losses = [], Picker._losses
     monkeypatch.setattr(Picker, "_losses", lambda *given: rounds.append(1) or losses(*given))
     jobs = "".join(f"job J{100_000 + n} runs after job J{100_001 + n} ok\n" for n in range(3000))
-    assert count(shown(history(step("jobs", jobs)), 20_000)) > 19_000
+    assert count(shown(history(step("jobs", jobs), step("start J100000")), 20_000)) > 19_000
     assert len(rounds) < 300
