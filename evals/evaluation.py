@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.evals.answering import Examiner
@@ -12,6 +13,7 @@ from eviction_planner.evals.policies import BASELINES, NEVER, PLANNER
 from eviction_planner.evals.recordings.recording import Recording
 from eviction_planner.evals.replay import Replay
 from eviction_planner.evals.results import Report, Run
+from eviction_planner.evals.story import Story
 from eviction_planner.schemas.errors import InvalidHistory, InvalidSettings
 from eviction_planner.schemas.settings import Settings
 
@@ -76,10 +78,11 @@ def evaluate(
     for recording in recordings:
         with named_errors(recording):
             meter, needs = Meter(recording, model), Needs(recording)
+            story = Story(meter, settings)
             for budget in budgets:
                 sized = settings.model_copy(update={"model": model, "context_limit": budget.window_tokens(meter)})
-                policies = (PLANNER, *BASELINES)
-                runs += compared([Replay(meter, needs, sized, examiner).run(each, str(budget)) for each in policies])
+                replay = partial(Replay, meter, needs, sized, examiner, story)
+                runs += compared([replay().run(policy, str(budget)) for policy in (PLANNER, *BASELINES)])
         on_progress()
     return Report(
         model=model,
@@ -123,6 +126,8 @@ class Thresholds:
     max_cost: float | None = None
     min_cache_read: float | None = None
     min_answered: float | None = None
+    max_lost_changes: float | None = None
+    max_unanswered: float | None = None
 
     def failures(self, report: Report) -> list[str]:
         found = []
@@ -130,6 +135,8 @@ class Thresholds:
             tally = row.tally
             for name, value, bound, sign in (
                 ("the share of broken calls", tally.broken_share, self.max_broken, 1),
+                ("the share of lost changes", tally.lost_change_share, self.max_lost_changes, 1),
+                ("the share of unanswered requests", tally.unanswered_share, self.max_unanswered, 1),
                 ("the cost against never evicting", tally.cost_ratio, self.max_cost, 1),
                 ("the share read from the cache", tally.cache_read_share, self.min_cache_read, -1),
                 ("the share of questions answered", tally.answered_share, self.min_answered, -1),

@@ -14,6 +14,7 @@ from eviction_planner.evals.needs import Need, Needs
 from eviction_planner.evals.policies import BASELINES, NEVER, PLANNER, Planned, Policy, Sent, scratch_planner
 from eviction_planner.evals.recordings.recording import Question
 from eviction_planner.evals.results import Answer, Miss, Outcome, Run, Tally
+from eviction_planner.evals.story import Story
 from eviction_planner.evals.words import Words
 from eviction_planner.schemas.calls import Usage
 from eviction_planner.schemas.settings import Settings
@@ -22,11 +23,19 @@ from eviction_planner.schemas.settings import Settings
 class Replay:
     """Good for one `run`. The window is the one in `settings`."""
 
-    def __init__(self, meter: Meter, needs: Needs, settings: Settings, examiner: Examiner | None = None) -> None:
+    def __init__(
+        self,
+        meter: Meter,
+        needs: Needs,
+        settings: Settings,
+        examiner: Examiner | None = None,
+        story: Story | None = None,
+    ) -> None:
         self._meter = meter
         self._needs = needs
         self._settings = settings
         self._examiner = examiner
+        self._story = story
         self._marks = limits_for(meter.facts, settings, None, UNCALIBRATED)
         self._cache = PromptCache(meter.facts.cache)
         self._blame = Blame(needs)
@@ -119,6 +128,8 @@ class Replay:
             needs=len(needs),
             missed_needs=len(needs if refused else missed),
         )
+        if self._story:
+            self._add(**self._story.counts(sent.entries, length, is_whole=not self._cut_calls))
         for need in missed if explain else ():
             self._explain(need)
 

@@ -22,6 +22,12 @@ class Tally(Frozen):
     oversized_calls: int = 0
     needs: int = 0
     missed_needs: int = 0
+    changes: int = 0
+    """Those made before each pressed call, summed over these calls. So are the next three."""
+    lost_changes: int = 0
+    person_requests: int = 0
+    """A person's turns that the agent had answered, but for the newest."""
+    unanswered_requests: int = 0
     questions: int = 0
     right_answers: int = 0
     stale_answers: int = 0
@@ -53,6 +59,16 @@ class Tally(Frozen):
     @property
     def missed_share(self) -> float:
         return self.missed_needs / max(self.needs, 1)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def lost_change_share(self) -> float | None:
+        return self.lost_changes / self.changes if self.changes else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unanswered_share(self) -> float | None:
+        return self.unanswered_requests / self.person_requests if self.person_requests else None
 
     @computed_field  # type: ignore[prop-decorator]
     @property

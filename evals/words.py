@@ -1,6 +1,7 @@
 """Text as words, so that quoting, escaping and layout do not decide whether two passages are the same."""
 
 import re
+from collections.abc import Iterator
 
 Words = tuple[str, ...]
 
@@ -10,6 +11,7 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc-\u30ff\u3
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
 _WORD = re.compile(rf"[{UNSPACED}]|(?:[^\W{UNSPACED}]+|[{_MARKS}]+)+")
 _ESCAPE = re.compile(r"(?<!\\)\\++(?:([nrt])|u([0-9a-fA-F]{4}))")
+_OPENING_CHARACTERS = 400
 
 
 def unescape(text: str) -> str:
@@ -25,6 +27,15 @@ def _unescaped(match: re.Match[str]) -> str:
 
 def words_of(text: str) -> Words:
     return tuple(_WORD.findall(text))
+
+
+def opening_words(text: str, count: int) -> Words:
+    return words_of(unescape(text[:_OPENING_CHARACTERS]))[:count]
+
+
+def phrases_in(words: Words, longest: int) -> Iterator[Words]:
+    """Every run of at most `longest` words."""
+    return (words[start : start + length] for start in range(len(words)) for length in range(1, longest + 1))
 
 
 def mentions(text: str, phrase: str) -> bool:

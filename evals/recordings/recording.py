@@ -76,6 +76,15 @@ class Recording:
         opening = [text for message in self.read[: self.opening_length] for text in texts_of(message)]
         return [*opening, json.dumps(self.fields, ensure_ascii=False)]
 
+    def texts_added_to(self, message: Message) -> list[str]:
+        """The texts of a request's message that the run never held: what a policy wrote or shortened."""
+        blocks = (*message.texts, *(text for result in message.results for text in result.texts))
+        return [text.value for text in blocks if text.value not in self._texts]
+
+    @cached_property
+    def _texts(self) -> set[str]:
+        return {text for message in self.read for text in texts_of(message)}
+
     def action_at(self, position: int) -> list[Message]:
         """What the model wrote in the call that was sent `position` messages."""
         end = position

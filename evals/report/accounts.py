@@ -21,8 +21,12 @@ def evaluation_account(report: Report) -> Account:
     count = len({run.recording for run in report.runs})
     scorer = f"by {report.scorer_model}" if report.scorer_model else "locally"
     yield f"{_runs(count)}, counted and priced as {report.model}, scored {scorer}."
-    yield tables.summary_table(report.summary)
+    yield tables.summary_table(report.summary, narrow=True)
     yield "A call is broken if it lacked something that the recorded action reused, or was too large to send."
+    if any(run.tally.changes for run in report.runs):
+        yield "A change is lost if the request no longer shows that it was made, or that it failed."
+    if any(run.tally.person_requests for run in report.runs):
+        yield "A person's request is unanswered if it still stands, and the agent's reply to it is gone."
     if report.answer_model:
         yield f"Questions were put to {report.answer_model}, at a cost of ${report.answer_cost_usd:.4f}."
     elif any(run.answers for run in report.runs):

@@ -50,6 +50,8 @@ def _tally(rows: Sequence[Row], budget: str, policy: str) -> Tally:
 def _curves(rows: Sequence[Row], budgets: Sequence[str]) -> list[Chart]:
     measures: list[tuple[str, Callable[[Tally], float | None], Callable[[float], str]]] = [
         ("Broken calls (lower is better)", lambda tally: tally.broken_share, _percent),
+        ("Lost changes (lower is better)", lambda tally: tally.lost_change_share, _percent),
+        ("Unanswered requests (lower is better)", lambda tally: tally.unanswered_share, _percent),
         (
             "Cost against never evicting (lower is better)",
             lambda tally: tally.cost_ratio,

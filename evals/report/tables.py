@@ -32,8 +32,10 @@ def dollars(usd: float) -> str:
 
 COLUMNS: dict[str, Callable[[Tally], str]] = {
     "broken calls": lambda tally: percent(tally.broken_share),
+    "lost changes": lambda tally: percent(tally.lost_change_share),
+    "unanswered requests": lambda tally: percent(tally.unanswered_share),
     "needs missed": lambda tally: percent(tally.missed_share),
-    "answered": lambda tally: f"{tally.right_answers}/{tally.questions}",
+    "right answers": lambda tally: f"{tally.right_answers}/{tally.questions}",
     "cost": lambda tally: dollars(tally.cost_usd),
     "scorer": lambda tally: dollars(tally.scorer_cost_usd),
     "vs never": lambda tally: ratio(tally.cost_ratio),
@@ -44,9 +46,17 @@ COLUMNS: dict[str, Callable[[Tally], str]] = {
 }
 
 
-def summary_table(rows: Sequence[Row]) -> Table:
+def summary_table(rows: Sequence[Row], *, narrow: bool = False) -> Table:
+    """A column with nothing to measure is left out. `narrow` is for a terminal of 80 columns."""
     total = Tally.total(row.tally for row in rows)
-    shown = {"answered": total.questions, "scorer": total.scorer_cost_usd, "with no cache": 0}
+    shown = {
+        "lost changes": total.changes,
+        "unanswered requests": total.person_requests,
+        "needs missed": not narrow,
+        "right answers": total.questions,
+        "scorer": total.scorer_cost_usd,
+        "with no cache": 0,
+    }
     return _by_budget(rows, [name for name in COLUMNS if shown.get(name, True)])
 
 

@@ -47,6 +47,8 @@ def evaluate(
     seed: Annotated[int, typer.Option(help="Draws other values for the synthetic scenarios.")] = 0,
     screenshots: Annotated[bool, typer.Option("--screenshots", help="Run the synthetic browser agent.")] = False,
     max_broken: Annotated[float | None, _share(help="Fail above this share of broken calls.")] = None,
+    max_lost_changes: Annotated[float | None, _share(help="Fail above this share of lost changes.")] = None,
+    max_unanswered: Annotated[float | None, _share(help="Fail above this share of unanswered requests.")] = None,
     max_cost: Annotated[float | None, typer.Option(min=0, help="Fail above this cost against never evicting.")] = None,
     min_cache_read: Annotated[float | None, _share(help="Fail below this share of input read from the cache.")] = None,
     min_answered: Annotated[float | None, _share(help="Fail below this share of questions answered.")] = None,
@@ -62,7 +64,9 @@ def evaluate(
     from eviction_planner.schemas.settings import Settings
 
     settings = Settings.load(**settings_from(config, pairs, model=model, scorer_model=scorer_model))
-    thresholds = evaluation.Thresholds(max_broken, max_cost, min_cache_read, min_answered)
+    thresholds = evaluation.Thresholds(
+        max_broken, max_cost, min_cache_read, min_answered, max_lost_changes, max_unanswered
+    )
     if screenshots:
         if paths or shares or limits or answer_model or html or thresholds != evaluation.Thresholds():
             raise typer.BadParameter("It takes only a model, settings and --json.", param_hint="--screenshots")
