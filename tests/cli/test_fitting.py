@@ -126,14 +126,14 @@ def test_help_loads_none_of_the_heavy_libraries():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_the_demo_shows_cuts_and_audit_rows_and_says_which_scorer_ran(capsys, monkeypatch):
+def test_the_demo_shows_a_request_and_audit_rows_on_one_screen_and_says_which_scorer_ran(capsys, monkeypatch):
     demo.main()
     shown = capsys.readouterr().out
-    assert all(
-        part in shown for part in ("Cut 2 of task demo", "eviction_events", "scored by: local.", "chain verifies")
-    )
+    assert all(part in shown for part in ("holds a lock", "eviction_events", "(local scores)", "chain verifies"))
+    assert len(shown.splitlines()) <= 36
+    assert max(map(len, shown.splitlines())) <= 100
     with ScriptedScorer() as scorer:
         for name, value in scorer.settings().items():
             monkeypatch.setenv(f"EVICT_{name.upper()}", value)
         demo.main()
-    assert "scored by: model." in capsys.readouterr().out
+    assert "(model scores)" in capsys.readouterr().out

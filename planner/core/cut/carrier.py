@@ -20,7 +20,7 @@ _HEADER_TOKENS = 12
 _CHANGE_TOKENS = 40
 _DEAREST_CARRIER_TOKENS = 200
 _CARRIERS_SHARE, _OUTCOME_CARRIERS_SHARE = 0.06, 0.25
-"""Of the digest's room, for further carriers. A stretch whose request has no other answer may take more."""
+"""Of the digest's room, for further carriers. A stretch that holds part of the conversation may take more."""
 _UNCACHED_WEIGHT = 0.5
 """What a token that must be sent afresh counts for, beside one that takes the digest's room."""
 
@@ -146,7 +146,8 @@ def _chosen(kept: KeptItems, calls: list[Item], spine: Spine, free_tokens: int) 
     for item in sorted(calls, key=lambda item: -prices[item] - _CHANGE_TOKENS * (item.position in changes)):
         best[bisect_left(standing, item.position)] = item
     last = _cheapest(kept, {*best.values()})
-    outcomes = {bisect_left(standing, entry.passages[0].position) for entry in spine.entries if entry.kind == "outcome"}
+    talk = (entry.passages[0] for entry in spine.entries if entry.kind in ("outcome", "said"))
+    outcomes = {bisect_left(standing, passage.position) for passage in talk}
     chosen, spent_tokens = [last], 0.0
     for stretch in sorted(best, key=lambda stretch: (stretch not in outcomes, -stretch)):
         share = _OUTCOME_CARRIERS_SHARE if stretch in outcomes else _CARRIERS_SHARE

@@ -45,7 +45,7 @@ def _is_unused_row(candidates: CandidateLines, is_written: Flags) -> Flags:
     is_row = table.matrix.holds_any(is_idle & (vocabulary.kinds == Kind.LITERAL)) & ~table.matrix.holds_any(
         is_own & ~is_idle
     )
-    is_row &= table.spoken_by("result") & (table["start"] > 0)
+    is_row &= table.spoken_by("result")
     unused: Flags = is_row & (np.bincount(table.blocks, is_row)[table.blocks] >= _SERIES_TERMS // 2)
     return unused
 
