@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from eviction_planner.cli import demo
 from support import references
 from support.docs import ROOT, run_examples
 from support.histories import tool, tool_loop, user
@@ -44,3 +45,13 @@ def test_the_librarys_examples_recover_from_an_overflow_and_get_the_history_back
     assert len(provider.refused) == 1
     assert found["fit"].cut.trigger == "overflow"
     assert found["original"] == history
+
+
+def test_the_worked_cut_shows_what_its_code_gives(tmp_path):
+    with ScriptedProvider(lambda received: Reply("Done.")) as provider:
+        found = run_examples("docs/architecture.md", provider, tmp_path)
+    found["planner"].close()
+    fit, page = found["fit"], (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    assert "\n".join(["```text", *demo.request_lines(fit.messages), "```"]) in page
+    rows = (f"{event.item_id:<4} {event.action:<10} {event.score:.2f}  {event.rule}" for event in fit.cut.events)
+    assert "\n".join(["```text", *rows, "```"]) in page

@@ -1,6 +1,7 @@
 """`make demo`: a synthetic agent run that overflows, what the agent is sent after the cut, and some audit rows."""
 
 import sqlite3
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +12,7 @@ from eviction_planner.cli.terminal import console, printable, set_up
 from eviction_planner.core.fit import Fit
 from eviction_planner.core.planner import Planner
 from eviction_planner.evals.scenarios.demo import history
+from eviction_planner.schemas.base import Json
 
 WINDOW_TOKENS = 3_300
 _QUERY = "SELECT item_id, action, rule FROM eviction_events WHERE action != 'kept' LIMIT 3"
@@ -35,12 +37,14 @@ def _print_request(out: Console, fit: Fit) -> None:
     assert fit.cut, "the run is longer than the window"
     sizes = f"{fit.cut.tokens_before:,} tokens to {fit.tokens:,} ({fit.cut.strategy} scores)"
     out.print(f"A synthetic run was cut from {sizes}. The agent is now sent:\n", style="bold", soft_wrap=True)
-    for message in fit.messages:
+    out.print(printable("\n".join(request_lines(fit.messages))), soft_wrap=True)
+
+
+def request_lines(messages: Iterable[Json]) -> Iterator[str]:
+    for message in messages:
         calls = ["{name} {arguments}".format_map(call["function"]) for call in message.get("tool_calls", ())]
-        role = message["role"]
-        for line in calls or message["content"].splitlines():
-            out.print(f"{role:<10}{printable(line)}", style="dim" if message["role"] == "tool" else "", soft_wrap=True)
-            role = ""
+        for number, line in enumerate(calls or message["content"].splitlines()):
+            yield f"{'' if number else message['role']:<10}{line}"
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ _HEADER_TOKENS = 12
 _CHANGE_TOKENS = 40
 _DEAREST_CARRIER_TOKENS = 200
 _CARRIERS_SHARE, _OUTCOME_CARRIERS_SHARE = 0.06, 0.25
-"""Of the digest's room, for further carriers. A stretch that holds part of the conversation may take more."""
+"""Of the digest's room, for further carriers. More goes to the first, and to stretches with part of the conversation."""
 _UNCACHED_WEIGHT = 0.5
 """What a token that must be sent afresh counts for, beside one that takes the digest's room."""
 
@@ -148,9 +148,11 @@ def _chosen(kept: KeptItems, calls: list[Item], spine: Spine, free_tokens: int) 
     last = _cheapest(kept, {*best.values()})
     talk = (entry.passages[0] for entry in spine.entries if entry.kind in ("outcome", "said"))
     outcomes = {bisect_left(standing, passage.position) for passage in talk}
+    changed = {bisect_left(standing, position) for position in changes}
     chosen, spent_tokens = [last], 0.0
     for stretch in sorted(best, key=lambda stretch: (stretch not in outcomes, -stretch)):
-        share = _OUTCOME_CARRIERS_SHARE if stretch in outcomes else _CARRIERS_SHARE
+        is_owed = stretch in outcomes or (len(chosen) == 1 and stretch in changed)
+        share = _OUTCOME_CARRIERS_SHARE if is_owed else _CARRIERS_SHARE
         price_tokens = prices[best[stretch]]
         is_cheap = stretch in outcomes or price_tokens <= _DEAREST_CARRIER_TOKENS
         if best[stretch] is not last and is_cheap and spent_tokens + price_tokens <= share * free_tokens:
