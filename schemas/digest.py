@@ -108,6 +108,8 @@ class Spine(Frozen):
     """Oldest first."""
     unlisted_calls: dict[str, int] = {}
     """By tool, how many changes had no room."""
+    counted: tuple[tuple[int, str], ...] = ()
+    """The position and tool of each of those that the digest's lines may show all the same."""
     unlisted_turns: int = 0
     """How many of a person's turns have left."""
     entered: tuple[int, ...] = ()

@@ -50,6 +50,17 @@ def test_two_payments_to_one_account_are_two_entries_and_a_failed_one_says_so(ag
         assert in_order(sent, "LOC-9", "frozen")
 
 
+def test_a_tool_of_any_name_that_only_confirms_is_a_change_and_no_call_is_both_shown_and_counted(planner_for):
+    agent = Agent(planner_for(context_limit=5000))
+    for number in range(12):
+        agent.calls("kalender", {"tag": f"D-{900 + number}"}, f"Tag {number}. {'Der Dienst ist noch offen. ' * 12}")
+        agent.calls("buchen", {"tag": f"D-{900 + number}"}, f"Gebucht als B-{700 + number}.")
+    for sent in agent.after_each_cut():
+        assert all(f"B-{700 + number}" in sent for number in range(12))
+        counted = re.search(r"kalender \((\d+)\)|$", sent)[1] or 0
+        assert int(counted) + len(re.findall(r"\] kalender", sent)) == 12
+
+
 def test_repeated_changes_to_one_target_are_one_entry(agent):
     for number in range(6):
         agent.calls("write_file", {"path": "rota/march.csv", "content": "shift\n" * (40 + number)}, "Saved.")

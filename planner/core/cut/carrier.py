@@ -20,7 +20,7 @@ _HEADER_TOKENS = 12
 _CHANGE_TOKENS = 40
 _DEAREST_CARRIER_TOKENS = 200
 _CARRIERS_SHARE, _OUTCOME_CARRIERS_SHARE = 0.06, 0.25
-"""Of the digest's room, for further carriers. More goes to the first, and to stretches with part of the conversation."""
+"""Of the digest's room, for further carriers. More goes to the first, and to those that tell what was said."""
 _UNCACHED_WEIGHT = 0.5
 """What a token that must be sent afresh counts for, beside one that takes the digest's room."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from eviction_planner.core.digest import quoting
 from eviction_planner.core.formats.plain import canonical, hash_of
-from eviction_planner.core.inventory.changes import Effect, effect_of
+from eviction_planner.core.inventory.changes import Effect, command_in, effect_of
 from eviction_planner.core.inventory.item import Item, Step
 from eviction_planner.core.inventory.speakers import relays_a_person
 from eviction_planner.core.inventory.tagging import stubs
@@ -17,6 +17,7 @@ _FRAME_TOKENS = 8
 """An entry's label and marks."""
 _SAID_CHARACTERS = 1_200
 _WHOLE_CHARACTERS = 60_000
+_CONFIRMATION_CHARACTERS = 250
 _SAME_LENGTH_SHARE = 0.03
 _LEAST_INSTRUCTION_CHARACTERS = 80
 
@@ -82,7 +83,9 @@ class Entries:
             return "open"
         if effect == Effect.READS:
             return None
-        return "change" if effect == Effect.WRITES else "possible_change"
+        # A tool that only confirms has most likely done something. A command with little output is often a check.
+        confirms = len(result.text) <= _CONFIRMATION_CHARACTERS and not command_in(call.tool, call.text)
+        return "change" if effect == Effect.WRITES or confirms else "possible_change"
 
     def _was_fetched(self, step: Step) -> bool:
         """Whether the same call gave much the same before, and that result has left."""

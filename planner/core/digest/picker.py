@@ -14,8 +14,9 @@ from eviction_planner.core.digest.term_matrix import Flags, Floats, Ints, TermMa
 
 Count = Callable[[str], int]
 
-_GAP_TOKENS = 8
-"""Several times what its mark takes, since scraps are hard to read."""
+_GAP_TOKENS = 2
+_SCRAP_TOKENS = 8
+"""What a gap counts for when lines are compared: several times what its mark takes, since scraps are hard to read."""
 _SAMPLE_BYTES = 30_000
 _ROUNDS = 12
 """Lines are weighed again each time that this part of the room has been filled."""
@@ -74,13 +75,13 @@ class Picker:
     def _opened(self, chosen: Flags) -> Flags:
         return flagged(self._table.blocks[chosen], len(self._label_tokens))
 
-    def _prices_tokens(self, chosen: Flags) -> Floats:
+    def _prices_tokens(self, chosen: Flags, gap_tokens: float) -> Floats:
         """What each line would add, with its label and its companions."""
         # A line in the middle of a gap makes two of it, and one that fills a gap ends it.
         closed = self._edges.copy()
         closed[1:] += chosen[:-1] & self._continues[1:]
         closed[:-1] += chosen[1:] & self._continues[1:]
-        alone = np.maximum(self._tokens + _GAP_TOKENS * (1 - closed), 1) * ~chosen
+        alone = np.maximum(self._tokens + gap_tokens * (1 - closed), 1) * ~chosen
         labels = (self._label_tokens * ~self._opened(chosen))[self._table.blocks]
         prices: Floats = np.maximum(alone + labels + self._companions.total(alone), 1)
         return prices
@@ -95,19 +96,19 @@ class Picker:
         while True:
             unshown = ~news.held(chosen, self._term_count)[news.terms]
             news, worths = news.where(unshown), worths[unshown]
-            prices = self._prices_tokens(chosen)
+            prices, costs = self._prices_tokens(chosen, _GAP_TOKENS), self._prices_tokens(chosen, _SCRAP_TOKENS)
             fits = self._eligible & ~chosen & (prices <= limit_tokens - spent_tokens)
             fitting = np.flatnonzero(fits)[::-1]  # of equals, the newest is first
             if not len(fitting):
                 return picks
             gains = self._own + sums(news.rows, worths, len(chosen))
-            rates = (gains + self._companions.total(gains * ~chosen)) / prices
+            rates = (gains + self._companions.total(gains * ~chosen)) / costs
             ranked = fitting[np.argsort(-rates[fitting], kind="stable")]
             step_tokens = min(limit_tokens / _ROUNDS, limit_tokens - spent_tokens)
             batch = ranked[: max(1, int(np.searchsorted(np.cumsum(prices[ranked]), step_tokens)))]
             if (rounds := rounds + 1) <= _MOST_CAREFUL_ROUNDS:
                 losses = self._losses(batch, news, worths)
-                batch = batch[rates[batch] - losses / prices[batch] >= _GOOD_ENOUGH * rates[batch[-1]]]
+                batch = batch[rates[batch] - losses / costs[batch] >= _GOOD_ENOUGH * rates[batch[-1]]]
             picks = np.append(picks, batch)
             chosen = self._chosen(picks)
             spent_tokens = self._cost_tokens(chosen)

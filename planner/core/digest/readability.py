@@ -4,7 +4,7 @@ import numpy as np
 
 from eviction_planner.core.digest import cues
 from eviction_planner.core.digest.candidates import CandidateLines
-from eviction_planner.core.digest.term_matrix import Flags, Ints, opens_run
+from eviction_planner.core.digest.term_matrix import Flags, Ints, TermMatrix, flagged, opens_run
 from eviction_planner.core.digest.terms import Kind
 from eviction_planner.core.inventory.item import reads_as_failure
 from eviction_planner.core.inventory.speakers import relays_a_person
@@ -29,22 +29,42 @@ def is_noise(candidates: CandidateLines) -> Flags:
     # A request that has left could read as open, and a rule as still in force. A value that the agent used does not.
     is_standing = np.isin(table["position"], [each.position for each in candidates.shown if each.voice == "user"])
     is_old_request = table.spoken_by("user") & ~is_standing & ~holds(is_written & (is_literal | vocabulary.has_digit))
-    noise: Flags = is_filler | is_old_notice | is_old_request | _is_unused_row(candidates, is_written)
+    noise: Flags = (
+        is_filler
+        | _announces_its_call(candidates)
+        | is_old_notice
+        | is_old_request
+        | _is_unused_row(candidates, is_written)
+    )
     return noise
+
+
+def _announces_its_call(candidates: CandidateLines) -> Flags:
+    """A brief remark such as "Reading order 13", with no figure or id that the call after it lacks."""
+    table, vocabulary = candidates.table, candidates.vocabulary
+    in_calls = table.matrix.where(table.spoken_by("call")[table.matrix.rows])
+    called = TermMatrix.of(table["position"][in_calls.rows], in_calls.terms, candidates.evidence.now + 1)
+    is_brief = table.spoken_by("agent") & (table["block_length"] <= _BRIEF_CHARACTERS)
+    brief = np.flatnonzero(is_brief & np.isin(table["position"], called.rows))
+    values = table.matrix.take(brief).only(
+        (vocabulary.kinds == Kind.LITERAL) | (vocabulary.has_digit & (vocabulary.kinds == Kind.WORD))
+    )
+    has_news = values.where(~called.has(table["position"][brief][values.rows], values.terms)).sizes > 0
+    announces = np.array([bool(cues.ANNOUNCEMENT.match(each.text)) for each in table.excerpts(brief)], bool)
+    return flagged(brief[announces & ~has_news], len(table))
 
 
 def _is_unused_row(candidates: CandidateLines, is_written: Flags) -> Flags:
     """Rows that differ from their neighbours only in ids or numbers, of a kind that the agent has never drawn on."""
     table, vocabulary = candidates.table, candidates.vocabulary
     holders, shapes = table.matrix.holders(len(vocabulary)), vocabulary.shapes
-    is_asked = vocabulary.among(candidates.evidence.asked)
+    is_asked, is_literal = vocabulary.among(candidates.evidence.asked), vocabulary.kinds == Kind.LITERAL
     is_own = (holders > 0) & (holders <= _RARE_HOLDERS) & np.isin(vocabulary.kinds, (Kind.WORD, Kind.LITERAL))
     in_series = np.bincount(shapes, is_own)[shapes] >= _SERIES_TERMS
-    is_drawn_on = np.bincount(shapes, is_written & (vocabulary.kinds == Kind.LITERAL))[shapes] > 0
+    is_drawn_on = np.bincount(shapes, is_written & is_literal)[shapes] > 0
     is_idle = is_own & vocabulary.has_digit & in_series & ~is_drawn_on & ~is_asked
-    is_row = table.matrix.holds_any(is_idle & (vocabulary.kinds == Kind.LITERAL)) & ~table.matrix.holds_any(
-        is_own & ~is_idle
-    )
+    is_aside = vocabulary.has_digit & ~is_literal & ~is_written & ~is_asked  # such as a row's small numbers
+    is_row = table.matrix.holds_any(is_idle & is_literal) & ~table.matrix.holds_any(is_own & ~is_idle & ~is_aside)
     is_row &= table.spoken_by("result")
     unused: Flags = is_row & (np.bincount(table.blocks, is_row)[table.blocks] >= _SERIES_TERMS // 2)
     return unused

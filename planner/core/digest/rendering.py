@@ -3,6 +3,7 @@
 import json
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -10,9 +11,10 @@ from typing import NamedTuple
 
 from eviction_planner.prompts.checkpoint import checkpoint_text
 from eviction_planner.prompts.fence import fence
-from eviction_planner.schemas.digest import Digest, Passage, Spine
+from eviction_planner.schemas.digest import Digest, Passage
 
 GAP = "…"
+OTHER_TOOLS = "others"
 _RESULT = "→"
 _CHECKPOINT = "[A model's notes on the steps up to here]"
 _QUOTED_TURN_CHARACTERS = 40
@@ -60,7 +62,7 @@ class Record:
             for each in digest.excerpts
             if self.start <= each.position < self.end and each.position not in self.elsewhere
         ]
-        lines = [*self._unlisted(digest.spine)] if is_first else []
+        lines = [*self._unlisted(digest)] if is_first else []
         checkpoint = digest.checkpoint if self.start <= digest.checkpoint_position < self.end else None
         before = sum(each.position <= digest.checkpoint_position for each in excerpts) if checkpoint else len(excerpts)
         lines += self._in_stretches(excerpts[:before], notes, digest)
@@ -79,11 +81,13 @@ class Record:
             sentences += [f"{self.recall_tool} can find the rest."] if self.recall_tool else []
         return f"[{' '.join(sentences)}]"
 
-    def _unlisted(self, spine: Spine) -> Iterator[str]:
-        if turns := spine.unlisted_turns:
+    def _unlisted(self, digest: Digest) -> Iterator[str]:
+        if turns := digest.spine.unlisted_turns:
             yield f"[Not shown: {turns} of the user's messages, which may have changed earlier ones, and the answers.]"
-        if spine.unlisted_calls:
-            counts = ", ".join(f"{_name(tool)} ({times})" for tool, times in spine.unlisted_calls.items())
+        calls = Counter(digest.spine.unlisted_calls)
+        calls -= Counter(tool if tool in calls else OTHER_TOOLS for _, tool in counted_but_shown(digest))
+        if calls:
+            counts = ", ".join(f"{_name(tool)} ({times})" for tool, times in calls.items())
             yield f"[Not shown: older calls that may have changed something: {counts}.]"
 
     def _in_stretches(self, excerpts: Sequence[Passage], notes: Notes, digest: Digest) -> Iterator[str]:
@@ -100,6 +104,17 @@ class Record:
                 yield f"[After the user wrote {json.dumps(opening, ensure_ascii=False)}]"
             current = number
             yield from attributed([*group], notes, calls)
+
+
+def counted_as(call: Passage) -> str:
+    return call.tool[:64] or "actions"
+
+
+def counted_but_shown(digest: Digest) -> tuple[tuple[int, str], ...]:
+    """A count that included these would make the agent think that it had made each call twice."""
+    calls = {each.block_id: (each.position, counted_as(each)) for each in digest.excerpts if each.voice == "call"}
+    results = {(each.position, counted_as(each)) for each in digest.excerpts if each.voice == "result"}
+    return tuple((Counter(digest.spine.counted) & (Counter(calls.values()) | Counter(results))).elements())
 
 
 def shorten(text: str, characters: int) -> str:

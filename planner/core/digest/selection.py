@@ -8,6 +8,7 @@ import numpy as np
 from eviction_planner.core.digest.candidates import CandidateLines, merged
 from eviction_planner.core.digest.evidence import Evidence
 from eviction_planner.core.digest.picker import Count, Picker
+from eviction_planner.core.digest.rendering import counted_but_shown
 from eviction_planner.core.digest.spine import SpineDraft
 from eviction_planner.core.digest.term_matrix import Ints
 from eviction_planner.schemas.digest import Checkpoint, Digest, Passage, item_id_at
@@ -90,4 +91,5 @@ class Selection:
         while spare_tokens < 0 and len(picks):
             picks, digest, spare_tokens = weigh(picker.fewer(picks, slack_tokens / 4 - spare_tokens))
         kept = {name: scores[name] for name in (each.item_id for each in digest.excerpts) if name in scores}
-        return digest.model_copy(update={"memory": self.evidence.memory | {"scores": kept}})
+        spine = digest.spine.model_copy(update={"counted": counted_but_shown(digest)})
+        return digest.model_copy(update={"spine": spine, "memory": self.evidence.memory | {"scores": kept}})

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from eviction_planner.core.digest.entries import Entries, closes
+from eviction_planner.core.digest.rendering import OTHER_TOOLS, counted_as
 from eviction_planner.core.inventory.conversation import exchanges, opening_characters
 from eviction_planner.core.inventory.item import Item
 from eviction_planner.schemas.digest import EntryKind, Spine, SpineEntry
@@ -26,7 +27,6 @@ _NOTICE_TOKENS = 25
 _LASTING_TOKENS = 400
 """A larger result that was fetched again stays for one cut. After that its lines are ranked like any others."""
 _MOST_TOOLS = 8
-_OTHER_TOOLS = "others"
 _REMEMBERED_LOOK_UPS = 1_000
 _CALL_KINDS = ("change", "possible_change", "said")
 
@@ -78,6 +78,7 @@ class SpineDraft:
         whole = Spine.model_construct(
             entries=_settled(sorted(listed, key=lambda entry: entry.block_id)),
             unlisted_calls=previous.unlisted_calls,
+            counted=previous.counted,
             unlisted_turns=previous.unlisted_turns
             + sum("person" in item.tags for item in items if item not in standing),
             entered=tuple(sorted(entered.intersection(item.position for item in standing))),
@@ -95,7 +96,7 @@ class SpineDraft:
         scale_tokens = max(digest_tokens, _SMALL_DIGEST_TOKENS)
         free_tokens = min(_TOTAL_SHARE * scale_tokens, digest_tokens - _NOTICE_TOKENS) - less_tokens
         kept: list[SpineEntry] = []
-        unlisted = Counter(self.whole.unlisted_calls)
+        unlisted, counted = Counter(self.whole.unlisted_calls), [*self.whole.counted]
         for kind, share in _SHARES.items():
             share_tokens = share * (digest_tokens if kind in ("possible_change", "fetched_again") else scale_tokens)
             for entry in (each for each in reversed(self.whole.entries) if each.kind == kind):
@@ -104,10 +105,12 @@ class SpineDraft:
                     kept.append(entry)
                     share_tokens, free_tokens = share_tokens - entry.tokens, free_tokens - entry.tokens
                 elif kind in _CALL_KINDS:
-                    unlisted[entry.passages[0].tool[:64] or "actions"] += entry.times
+                    unlisted[counted_as(entry.passages[0])] += entry.times
+                    counted.append((entry.passages[0].position, counted_as(entry.passages[0])))
                     share_tokens = 0  # or an older change would stand without the later one that undid it
         entries = tuple(sorted(kept, key=lambda entry: entry.block_id))
-        return self.whole.model_copy(update={"entries": entries, "unlisted_calls": _bounded(unlisted)})
+        folded = {"unlisted_calls": _bounded(unlisted), "counted": tuple(counted)}
+        return self.whole.model_copy(update={"entries": entries, **folded})
 
 
 def _settled(entries: Iterable[SpineEntry]) -> tuple[SpineEntry, ...]:
@@ -133,7 +136,7 @@ def _settled(entries: Iterable[SpineEntry]) -> tuple[SpineEntry, ...]:
 
 def _bounded(counts: Counter[str]) -> dict[str, int]:
     named = Counter(
-        dict(Counter({tool: n for tool, n in counts.items() if tool != _OTHER_TOOLS}).most_common(_MOST_TOOLS))
+        dict(Counter({tool: n for tool, n in counts.items() if tool != OTHER_TOOLS}).most_common(_MOST_TOOLS))
     )
     rest = counts.total() - named.total()
-    return dict(named) | ({_OTHER_TOOLS: rest} if rest else {})
+    return dict(named) | ({OTHER_TOOLS: rest} if rest else {})

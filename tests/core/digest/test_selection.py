@@ -74,6 +74,16 @@ def test_the_agents_remarks_leave_and_its_findings_stay():
     assert remark not in text
 
 
+def test_a_remark_that_only_announces_its_call_leaves_and_one_that_adds_to_it_stays():
+    steps = (
+        step("open T-105", "late", said="Opening T-105."),
+        step("open T-107", "lost", said="Skipping T-106 for T-107."),
+    )
+    text = shown(history(*steps), 500)
+    assert "Opening" not in text
+    assert "Skipping T-106" in text
+
+
 def test_a_result_comes_with_its_call():
     items = history(step("balance of savings", f"{log(30)}The overdraft stands at 4130.25 today.\n"), task="Overdraft?")
     texts = [text for budget in BUDGETS if "4130.25" in (text := shown(items, budget))]
