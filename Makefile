@@ -24,7 +24,7 @@ docs: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m support.references
 
 pins: .venv/.dev
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade --quiet \
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --upgrade --quiet \
 		--no-header --no-annotate --output-file constraints.txt
 
 $(BIN)/python:

@@ -122,7 +122,7 @@ def _target(arguments: str) -> Words:
     """The end of the path or id that a call names, or else the opening of its first text. Empty if it has neither."""
     try:
         parsed = json.loads(arguments)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         parsed = None
     fields = parsed if isinstance(parsed, dict) else {"": arguments}
     texts = [value for value in fields.values() if isinstance(value, str) and value.strip()]

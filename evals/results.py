@@ -46,7 +46,7 @@ class Tally(Frozen):
     """What never evicting costs."""
 
     @classmethod
-    def total(cls, tallies: Iterable["Tally"]) -> Self:
+    def total(cls, tallies: Iterable[Tally]) -> Self:
         listed = list(tallies)
         return cls(**{name: sum(getattr(tally, name) for tally in listed) for name in cls.model_fields})
 

@@ -21,7 +21,7 @@ class ScoringPrompt:
     criteria: str
 
     @classmethod
-    def load(cls, settings: Settings) -> "ScoringPrompt":
+    def load(cls, settings: Settings) -> ScoringPrompt:
         return cls(settings, _template(settings), settings.scoring_criteria or built_in("criteria.jinja").strip())
 
     @property

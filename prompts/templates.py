@@ -17,7 +17,7 @@ def built_in(name: str) -> str:
 
 
 @lru_cache(maxsize=16)
-def compiled(source: str) -> "Template":
+def compiled(source: str) -> Template:
     from jinja2 import StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 

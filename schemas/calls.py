@@ -66,7 +66,7 @@ class Calibration(Frozen):
     def has_ceiling(self) -> bool:
         return self.ceiling_tokens is not None or self.ceiling_bytes is not None
 
-    def lifted(self) -> "Calibration":
+    def lifted(self) -> Calibration:
         return self.model_copy(update={"ceiling_tokens": None, "ceiling_bytes": None})
 
 

@@ -37,7 +37,7 @@ class Passage(NamedTuple):
     def end(self) -> int:
         return self.start + len(self.text)
 
-    def part(self, start: int, end: int) -> "Passage":
+    def part(self, start: int, end: int) -> Passage:
         """`text[start:end]`, which still knows where it stood."""
         return self._replace(start=self.start + start, text=self.text[start:end])
 
@@ -133,7 +133,7 @@ class Digest(Frozen):
     """For a result that does not directly follow its call: its position, its block, and the block of the call."""
     memory: Json = {}
     """What the ranking carries from one cut to the next. It is bounded, and never sent."""
-    unsqueezed: "Digest | None" = None
+    unsqueezed: Digest | None = None
     """What it would have been with its usual room, if other content took that. Never sent."""
 
     @property
@@ -145,6 +145,6 @@ class Digest(Frozen):
         return self.spine.is_empty and not (self.excerpts or self.checkpoint)
 
     @property
-    def carried(self) -> "Digest":
+    def carried(self) -> Digest:
         """What the next cut starts from, so that one large result does not cost the agent all that came before."""
         return self.unsqueezed or self

@@ -31,7 +31,7 @@ def parse_url(text: str) -> URL:
     """No message here quotes the text, since a password cannot be told apart in a malformed URL."""
     try:
         url = make_url(text)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise StoreUnavailable(f"The store must be a SQLAlchemy URL, {_EXAMPLES}.") from None
     if url.host and "@" in f"{url.host}{url.database}":
         raise StoreUnavailable("The store's URL has a stray '@'. Inside a password, write it as %40.")
@@ -50,7 +50,7 @@ def open_engine(url: URL) -> Engine:
         raise StoreUnavailable(
             f"The store's driver is missing ({error}). For PostgreSQL, run pip install '.[postgres]' in the clone."
         ) from None
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise StoreUnavailable(f"The store's URL has a wrong host or option. Give one {_EXAMPLES}.") from None
 
 

@@ -19,7 +19,6 @@ from eviction_planner.store.direct import driver_of
 from eviction_planner.store.forks import fork_gate
 from eviction_planner.store.patience import is_brief, waiting
 
-_LEGACY_CONTROL = -1  # sqlite3.LEGACY_TRANSACTION_CONTROL, which Python 3.11 lacks
 _MOST_POSTGRES_CONNECTIONS = 15
 
 
@@ -79,7 +78,7 @@ class Database:
                 yield connection
         except (SQLAlchemyError, sqlite3.Error, OSError, OverflowError) as error:
             raise self._failed(error, started) from None
-        except (JSONDecodeError, ValidationError):
+        except JSONDecodeError, ValidationError:
             raise StoreUnavailable(f"The store at {self.place} has a damaged row. `evict verify` names it.") from None
 
     @contextmanager
@@ -180,18 +179,18 @@ class Database:
 def _borrowed(driver: Any) -> Iterator[None]:
     """A caller's SQLite connection, outside any transaction, and afterwards in its own mode again.
 
-    From Python 3.12, `autocommit=True` makes `commit` do nothing, and `False` always has a transaction open.
+    `autocommit=True` makes `commit` do nothing, and `False` always has a transaction open.
     """
-    mode = getattr(driver, "autocommit", _LEGACY_CONTROL)
-    if mode != _LEGACY_CONTROL:
-        driver.autocommit = _LEGACY_CONTROL
+    mode = driver.autocommit
+    if mode != sqlite3.LEGACY_TRANSACTION_CONTROL:
+        driver.autocommit = sqlite3.LEGACY_TRANSACTION_CONTROL
     try:
         driver.rollback()
         yield
     finally:
         with suppress(sqlite3.ProgrammingError):  # the pool has closed a connection that broke
             driver.rollback()
-            if mode != _LEGACY_CONTROL:
+            if mode != sqlite3.LEGACY_TRANSACTION_CONTROL:
                 driver.autocommit = mode
 
 

@@ -60,7 +60,7 @@ def _split(text: str) -> Iterator[str]:
             yield word[:_LONGEST_WORD]
         else:
             yield from run
-            yield from map(add, run, run[1:])
+            yield from map(add, run, run[1:], strict=False)
 
 
 def pieces_of(passage: Passage, characters: int = CHUNK_CHARACTERS) -> Iterator[Passage]:

@@ -225,7 +225,9 @@ async def measure(make: Callable[[Planner, Bill], Subject], steps: list[Round], 
             starts.append(time.perf_counter())
             await subject.call()
             ends.append(time.perf_counter())
-    return Timing(*(1000 * statistics.median([*map(operator.sub, each, starts)][1:]) for each in (arrivals, ends)))
+    return Timing(
+        *(1000 * statistics.median([*map(operator.sub, each, starts, strict=False)][1:]) for each in (arrivals, ends))
+    )
 
 
 def main(history_tokens: int = 150_000) -> None:

@@ -38,7 +38,7 @@ ROUTES = {"chat": ("/v1/chat/completions", "gpt-4o"), "anthropic": ("/v1/message
 
 class Served(NamedTuple):
     url: str
-    process: "subprocess.Popen[bytes]"
+    process: subprocess.Popen[bytes]
     log: Path
 
 
@@ -117,7 +117,7 @@ def _bodies(format: str, tokens: int, calls: int) -> list[bytes]:
     return bodies
 
 
-def _connect(url: str) -> "closing[HTTPConnection]":
+def _connect(url: str) -> closing[HTTPConnection]:
     return closing(HTTPConnection(url.removeprefix("http://")))
 
 

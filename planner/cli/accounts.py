@@ -17,7 +17,7 @@ def utc(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def print_cut(out: "Console", cut: "Cut", *, with_kept: bool = False) -> None:
+def print_cut(out: Console, cut: Cut, *, with_kept: bool = False) -> None:
     lines = [
         f"{cut.kind.capitalize()} {cut.id} of task {cut.task_id} at {utc(cut.timestamp)}",
         f"{cut.tokens_before:,} -> {cut.tokens_after:,} tokens of {cut.window_tokens:,}; trigger: {cut.trigger}; "

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 
 
-def _head_cut_id(store: "Store", task_id: str) -> int:
+def _head_cut_id(store: Store, task_id: str) -> int:
     options.require_task(store, task_id)
     task = store.task(task_id)
     if task is None:

@@ -24,7 +24,7 @@ def _moment(text: str) -> datetime:
             return datetime.now(UTC) - timedelta(seconds=float(age[1]) * _UNIT_SECONDS[age[2]])
         moment = datetime.fromisoformat(text)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise typer.BadParameter(f"{text!r} is neither an age (90m, 12h, 30d) nor a date (2026-03-01).") from None
 
 
@@ -76,7 +76,7 @@ def log(
             print(f"There may be older {name}. For all of them, pass {option} 0.")
 
 
-def _print_as_json(cuts: "list[Cut]", calls: "list[Call]", purges: "list[Purge]") -> None:
+def _print_as_json(cuts: list[Cut], calls: list[Call], purges: list[Purge]) -> None:
     print_json(
         {
             "cuts": [cut.model_dump() | {"scorer_cost_usd": cut.scorer_cost_usd} for cut in cuts],
@@ -86,7 +86,7 @@ def _print_as_json(cuts: "list[Cut]", calls: "list[Call]", purges: "list[Purge]"
     )
 
 
-def _print_log(cuts: "list[Cut]", calls: "list[Call]", purges: "list[Purge]", *, with_kept: bool) -> None:
+def _print_log(cuts: list[Cut], calls: list[Call], purges: list[Purge], *, with_kept: bool) -> None:
     for cut in cuts:
         print_cut(console(), cut, with_kept=with_kept)
     if not cuts:
@@ -97,7 +97,7 @@ def _print_log(cuts: "list[Cut]", calls: "list[Call]", purges: "list[Purge]", *,
         print(printable(f"Task {purge.task_id} was purged at {utc(purge.timestamp)}, with {purge.cuts} cuts."))
 
 
-def _print_calls(calls: "list[Call]") -> None:
+def _print_calls(calls: list[Call]) -> None:
     rows = table("Task", "Step", "Cut", "Input", "Cache reads", "Output", "Cost", "Note")
     for call in calls:
         rows.add_row(

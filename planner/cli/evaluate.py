@@ -121,7 +121,7 @@ def advise(
         _show(advice_account(each))
 
 
-def _publish(report: "Report", failures: list[str], html: Path | None, as_json: bool) -> None:
+def _publish(report: Report, failures: list[str], html: Path | None, as_json: bool) -> None:
     from eviction_planner.evals.report.accounts import evaluation_account
 
     if as_json:
@@ -136,7 +136,7 @@ def _publish(report: "Report", failures: list[str], html: Path | None, as_json: 
         raise typer.Exit(THRESHOLD_EXIT_CODE)
 
 
-def _study_screenshots(settings: "Settings", as_json: bool) -> None:
+def _study_screenshots(settings: Settings, as_json: bool) -> None:
     from eviction_planner.evals import screenshots
     from eviction_planner.evals.report.accounts import screenshot_account
     from eviction_planner.evals.results import rows_of
@@ -149,7 +149,7 @@ def _study_screenshots(settings: "Settings", as_json: bool) -> None:
         _show(screenshot_account(model, rows))
 
 
-def _load(paths: list[Path]) -> list["Recording"]:
+def _load(paths: list[Path]) -> list[Recording]:
     from eviction_planner.evals.recordings.loading import load
 
     loaded = load(paths)
@@ -158,7 +158,7 @@ def _load(paths: list[Path]) -> list["Recording"]:
     return loaded.recordings
 
 
-def _write_page(path: Path, report: "Report", failures: list[str]) -> None:
+def _write_page(path: Path, report: Report, failures: list[str]) -> None:
     from eviction_planner.evals.report.page import render_page
 
     try:
@@ -178,7 +178,7 @@ def _progress(total: int) -> Iterator[Callable[[], None]]:
         yield partial(progress.advance, progress.add_task("Replaying", total=total))
 
 
-def _show(account: "Account") -> None:
+def _show(account: Account) -> None:
     output = console()
     for part in account:
         if isinstance(part, str):

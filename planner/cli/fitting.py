@@ -95,7 +95,7 @@ def continue_(
 
 def _prepare(
     file: str, model: str | None, task_id: str | None, settings: dict[str, Any]
-) -> tuple["Planner", list[Any], dict[str, Any]]:
+) -> tuple[Planner, list[Any], dict[str, Any]]:
     """The model is the flag's, else the file's, else that of the settings."""
     from eviction_planner.core.formats.documents import split_request
     from eviction_planner.core.planner import OWN_ARGUMENTS, Planner

@@ -49,7 +49,7 @@ def existing_store(config: Path | None, store: str | None) -> str | None:
     return _target(config, store)
 
 
-def open_store(config: Path | None, store: str | None, *, make_default: bool = True) -> "Database":
+def open_store(config: Path | None, store: str | None, *, make_default: bool = True) -> Database:
     """Only the default store is ever made here. One made in place of a mistyped or an emptied file would verify."""
     from eviction_planner.store.database import Store
     from eviction_planner.store.engines import default_url, parse_url, place_of
@@ -73,7 +73,7 @@ def _target(config: Path | None, store: str | None) -> str | None:
     return Settings.load(**settings_from(config, None, store=store)).store
 
 
-def require_task(store: "Database", task_id: str) -> None:
+def require_task(store: Database, task_id: str) -> None:
     """A purged task counts. Ids that only start alike are offered, since the service and the adapters extend them."""
     if store.task(task_id) is None and not store.purges(task_id):
         near = [task.task_id for task in store.tasks(limit=_TASKS_SEARCHED) if task.task_id.startswith(task_id)]

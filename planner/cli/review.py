@@ -131,24 +131,24 @@ def reject(
     _print_decision(decided, as_json)
 
 
-def _planner(config: Path | None, store: str | None) -> "Planner":
+def _planner(config: Path | None, store: str | None) -> Planner:
     from eviction_planner.core.planner import Planner
 
     return Planner(**options.settings_from(config, None, store=options.existing_store(config, store)))
 
 
-def _item(previewed: "Preview", item_id: str) -> "ItemPreview":
+def _item(previewed: Preview, item_id: str) -> ItemPreview:
     for item in previewed.items:
         if item.event.item_id == item_id:
             return item
     raise NotFound(f"Review {previewed.review.id} has no item {item_id!r}.")
 
 
-def _review_json(review: "Review") -> "Json":
+def _review_json(review: Review) -> Json:
     return review.model_dump() | {"status": review.status}
 
 
-def _print_reviews(reviews: "list[Review]") -> None:
+def _print_reviews(reviews: list[Review]) -> None:
     rows = table("Review", "Task", "Of", "Opened", "Status")
     rows.columns[0].no_wrap = True
     for each in reviews:
@@ -158,14 +158,14 @@ def _print_reviews(reviews: "list[Review]") -> None:
     console().print(rows)
 
 
-def _print_decision(review: "Review", as_json: bool) -> None:
+def _print_decision(review: Review, as_json: bool) -> None:
     if as_json:
         print_json(_review_json(review))
     else:
         print(_one_line(f"Review {review.id} is {_status(review)}."))
 
 
-def _print_preview(previewed: "Preview") -> None:
+def _print_preview(previewed: Preview) -> None:
     review, cut, decision = previewed.review, previewed.cut, previewed.review.decision
     lines = [f"Review {review.id} of task {review.task_id} ({_subject(review)}): {_status(review)}"]
     if decision:
@@ -186,7 +186,7 @@ def _print_preview(previewed: "Preview") -> None:
     )
 
 
-def _account(event: "Event") -> str:
+def _account(event: Event) -> str:
     """Not a table's row, since the reason and the summary would get a few characters a line in a usual terminal."""
     sizes = f"{event.tokens:,}" if event.action == "kept" else f"{event.tokens:,} -> {event.tokens_kept:,}"
     marks = f"recency {event.recency}, relevance {event.relevance}, dependency {event.dependency}"
@@ -199,7 +199,7 @@ def _account(event: "Event") -> str:
     return "\n  ".join(map(_one_line, lines))
 
 
-def _item_text(item: "ItemPreview") -> str:
+def _item_text(item: ItemPreview) -> str:
     lines = [_account(item.event), f"In full:\n{_quoted(item.text)}"]
     if item.event.action == "kept":
         lines.append("It stays whole.")
@@ -213,11 +213,11 @@ def _quoted(text: str) -> str:
     return "\n".join(f"| {line}" for line in text.splitlines())
 
 
-def _subject(review: "Review") -> str:
+def _subject(review: Review) -> str:
     return f"{review.kind}, after the fact" if review.after_the_fact else review.kind
 
 
-def _status(review: "Review") -> str:
+def _status(review: Review) -> str:
     if decision := review.decision:
         return f"{review.status} by {decision.reviewer} at {decision.timestamp:{_TIME}}"
     return "stale, since the task has moved on" if review.stale else review.status

@@ -22,14 +22,14 @@ def set_up() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def console(stderr: bool = False) -> "Console":
+def console(stderr: bool = False) -> Console:
     from rich.console import Console
 
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_COLUMNS
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
-def table(*headers: str) -> "Table":
+def table(*headers: str) -> Table:
     from rich import box
     from rich.table import Column, Table
 

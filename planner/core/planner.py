@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 from sqlalchemy import Engine
 
@@ -44,9 +44,6 @@ from eviction_planner.schemas.reviews import Review
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
 from eviction_planner.store.forks import after_fork
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 OWN_ARGUMENTS = frozenset({"self", "messages", "task_id", "goal", "pinned", "format", "cache_markers"})
 """Names that `fit` takes for itself, so they cannot pass through it as fields of a request."""
@@ -130,7 +127,7 @@ class Planner:
         """`fit`, off the event loop."""
         return await self.offload(self.fit, messages, task_id=task_id, **arguments)
 
-    async def offload(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def offload[**P, T](self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Await any blocking call of the planner's, as in `await planner.offload(fit.record_usage, usage)`."""
         work = partial(contextvars.copy_context().run, partial(function, *args, **kwargs))
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)

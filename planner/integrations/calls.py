@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import Field
 
@@ -15,7 +15,6 @@ from eviction_planner.schemas.errors import PlannerError, StoreUnavailable
 
 logger = logging.getLogger("eviction_planner")
 
-Reply = TypeVar("Reply")
 Query = Annotated[str, Field(description=RECALL_PARAMETERS["properties"]["query"]["description"])]
 """The recall tool's argument, for frameworks that build a schema from a signature."""
 
@@ -51,7 +50,7 @@ def record(planner: Planner, receipt: Receipt, usage: object) -> None:
         logger.warning("Task %r got its reply, but the usage was not recorded: %s", receipt.task_id, error)
 
 
-def send(make_fit: Callable[[], Fit], call: Callable[[Fit], Reply]) -> tuple[Fit, Reply]:
+def send[Reply](make_fit: Callable[[], Fit], call: Callable[[Fit], Reply]) -> tuple[Fit, Reply]:
     """Fits and calls. If the provider finds the request too long, cuts deeper and calls once more."""
     retried = False
     while True:
@@ -64,7 +63,7 @@ def send(make_fit: Callable[[], Fit], call: Callable[[Fit], Reply]) -> tuple[Fit
         retried = True
 
 
-async def asend(
+async def asend[Reply](
     planner: Planner, make_fit: Callable[[], Awaitable[Fit]], call: Callable[[Fit], Awaitable[Reply]]
 ) -> tuple[Fit, Reply]:
     """`send`, without blocking the event loop."""

@@ -4,11 +4,8 @@ Every model gets this one format, so that a conversation keeps its cuts when a f
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 from eviction_planner.schemas.base import Json
-
-Source = TypeVar("Source")
 
 _THINKING = ("thinking", "redacted_thinking")
 
@@ -45,7 +42,7 @@ def message(role: str, blocks: Sequence[Json | None], **fields: object) -> Json:
     return {"role": role} | {name: value for name, value in fields.items() if value}
 
 
-def carry_edits(
+def carry_edits[Source](
     sources: Sequence[Source], to_block: Callable[[Source], Json | None], edited: Json
 ) -> Iterator[Source | str]:
     """A message's content after a cut: the framework's own piece where it stayed, and else the text in its place."""

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from eviction_planner.core.fit import Fit
 from eviction_planner.core.models.facts import facts_for
@@ -30,7 +30,6 @@ with needs_extra("langchain"):
 
     from eviction_planner.integrations import langchain_messages
 
-Message = TypeVar("Message", bound=BaseMessage)
 
 RECEIPT_KEY = "eviction_receipt"
 """In each reply's `response_metadata`. It is how a history without a thread of its own names its task."""
@@ -228,7 +227,7 @@ def _last_block(message: BaseMessage) -> Json:
     return chat.text(last) if isinstance(last, str) else last
 
 
-def _marked(message: Message) -> Message:
+def _marked[Message: BaseMessage](message: Message) -> Message:
     content = [*langchain_messages.blocks_of(message)[:-1], _last_block(message) | {"cache_control": _MARKER}]
     return message.model_copy(update={"content": content})
 

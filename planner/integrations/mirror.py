@@ -3,14 +3,12 @@
 import threading
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from eviction_planner.core.planner import Planner
 from eviction_planner.schemas.base import Json
-
-Source = TypeVar("Source")
 
 _OVERHEAD_BYTES = 1_000
 """Of a task, and of each message: the dicts and lists around its text."""
@@ -22,7 +20,7 @@ class _Reflection(NamedTuple):
     sizes_bytes: list[int]
 
 
-class Mirror(Generic[Source]):
+class Mirror[Source]:
     """Converts only what is new in a task's history, or has been edited since the last call.
 
     `fields` gives all that `convert` reads of a message. A snapshot of it shares its strings with the original, so

@@ -9,7 +9,7 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from cachetools import LRUCache
 
@@ -40,8 +40,6 @@ with needs_extra("openai-agents"):
     from agents.items import TResponseStreamEvent
     from agents.tool_context import ToolContext
 
-Context = TypeVar("Context")
-Reply = TypeVar("Reply")
 
 _GROUPING = "agents-sdk:"
 """How the SDK's own prompt cache key starts. It goes on with `session:`, `group:` or `run:`, and an id."""
@@ -51,7 +49,7 @@ _POSITIONAL = ("system_instructions", "input", "model_settings", "tools", "outpu
 _MAX_OPEN_CALLS = 10_000
 
 
-def with_eviction(agent: Agent[Context], planner: Planner) -> Agent[Context]:
+def with_eviction[Context](agent: Agent[Context], planner: Planner) -> Agent[Context]:
     """A copy of the agent that fits each request, records its usage and has the recall tool. Sessions stay whole."""
     model = EvictionModel(planner, agent.model)
 
@@ -110,7 +108,7 @@ class EvictionModel(Model):
                     await self._record(fit, event.response.usage, event.response.output)
                 yield event
 
-    async def _send(self, call: Json, ask: Callable[[Json], Awaitable[Reply]]) -> tuple[Fit | None, Reply]:
+    async def _send[Reply](self, call: Json, ask: Callable[[Json], Awaitable[Reply]]) -> tuple[Fit | None, Reply]:
         with self._lock:
             self.call_count += 1
         settings: ModelSettings = call["model_settings"]

@@ -39,7 +39,7 @@ class Upstream:
             raise Refusal(400, "invalid_path", "The path must start with a slash and may not hold `..`.")
         try:
             return self._root.copy_with(raw_path=self._root.raw_path.rstrip(b"/") + path + (query and b"?" + query))
-        except (httpx.InvalidURL, UnicodeError):
+        except httpx.InvalidURL, UnicodeError:
             raise Refusal(400, "invalid_path", "The path or the query is not a valid URL.") from None
 
     async def send(self, method: str, url: httpx.URL, headers: RawHeaders, body: bytes) -> httpx.Response:

@@ -55,7 +55,6 @@ def test_a_callers_engine_is_used_as_it_is_and_left_open(store_url, options):
     engine.dispose()
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="sqlite3 has no `autocommit` before Python 3.12")
 @pytest.mark.parametrize("autocommit", [True, False])
 def test_a_callers_sqlite_driver_may_be_in_either_autocommit_mode(sqlite_url, autocommit):
     engine = create_engine(sqlite_url, connect_args={"autocommit": autocommit})

@@ -396,7 +396,7 @@ def random_run(dialect, style, seed=0, *, giants=True):
     odd = [choose.choice(ODD_TEXTS) if is_odd else "" for is_odd in dealt(False, False, True)]
     return Run(
         dialect,
-        tuple(map(Step, lines, dealt(1, 1, 1, 2, 0, 3), odd, map(frozenset, traits))),
+        tuple(map(Step, lines, dealt(1, 1, 1, 2, 0, 3), odd, map(frozenset, traits), strict=False)),
         style,
         room_tokens=room_tokens,
         system_lines=choose.choice([2, 0, 70]),

@@ -31,7 +31,7 @@ class KeptItems:
         self._openings: dict[Item, tuple[list[Passage], list[PositionedMessage]]] = {}
         self._calls_only: dict[Item, list[PositionedMessage]] = {}
 
-    def copy(self) -> "KeptItems":
+    def copy(self) -> KeptItems:
         other = copy(self)
         other.stays, other.rules = dict(self.stays), dict(self.rules)
         other._openings = {}

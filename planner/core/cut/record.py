@@ -28,7 +28,7 @@ class ArchiveDelta(Frozen):
     system: str | list[Json] | None
 
     @classmethod
-    def of(cls, task: Task) -> "ArchiveDelta":
+    def of(cls, task: Task) -> ArchiveDelta:
         branch, original = task.branch, task.branch.original
         settled = branch.fingerprint.replaces.length if branch.fingerprint else 0
         archived = (

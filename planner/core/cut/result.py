@@ -27,7 +27,7 @@ _SPINE_RULES: dict[EntryKind, str] = {
 }
 
 
-def decide_cut(room: Room, results: ScorerResults, edits: Edits = NO_EDITS) -> "CutResult":
+def decide_cut(room: Room, results: ScorerResults, edits: Edits = NO_EDITS) -> CutResult:
     """Pure, so the loop and a reviewer's process reach the same cut. Nothing is written until step 6."""
     return CutResult(allocate(room, results.scoring, edits), results)
 

@@ -139,7 +139,7 @@ class Evidence:
             for name, is_literal in zip(self.vocabulary.named(taken.terms[best]), literal[best], strict=True)
         ]
         counts = np.unique_counts(links).counts
-        return [*map(Reuse, sources[best].tolist(), takers[best].tolist(), counts.tolist(), examples)]
+        return [*map(Reuse, sources[best].tolist(), takers[best].tolist(), counts.tolist(), examples, strict=True)]
 
     @cached_property
     def reuses(self) -> dict[int, list[Reuse]]:

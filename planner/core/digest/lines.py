@@ -64,7 +64,7 @@ def spans(text: str, least_characters: int) -> Iterator[tuple[int, int]]:
 class _Record:
     first_key: str | None
     opening: int
-    parent: "_Record | None"
+    parent: _Record | None
     is_whole_text: bool
     named_by: int | None = None
     """The line that holds its id."""

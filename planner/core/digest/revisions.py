@@ -28,7 +28,8 @@ class Revisions:
         lines, laters, votes, shares = self._mentions()
         is_rerun = table["position"][laters] == reruns[lines]
         worthy = is_rerun | (shares >= np.where(self._corrects[laters], _CORRECTED_SUBJECT_SHARE, _SAME_SUBJECT_SHARE))
-        lines, laters, votes, shares, is_rerun = (each[worthy] for each in (lines, laters, votes, shares, is_rerun))
+        lines, laters, votes = (each[worthy] for each in (lines, laters, votes))
+        shares, is_rerun = shares[worthy], is_rerun[worthy]
         nearly_the_same, renumbered = self._compare(lines, laters)
         self.is_superseded = flagged(lines[is_rerun & nearly_the_same], len(table))
         """Whether the agent made the same call again, and this line of its result had changed."""

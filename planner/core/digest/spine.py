@@ -49,7 +49,7 @@ class SpineDraft:
         leaving: Sequence[Item],
         standing: Collection[Item],
         keep_tokens: int,
-    ) -> "SpineDraft":
+    ) -> SpineDraft:
         """`leaving` lose their results at least. `standing` still have a message in the request."""
         added = [entry for item in leaving for entry in entries.of_item.get(item, ())]
         turns = {item.item_id for item in standing}

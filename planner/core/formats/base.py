@@ -3,14 +3,12 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from eviction_planner.core.formats.message import Media, Message, Path, Role, Text, ToolCall
 from eviction_planner.core.formats.tool_credentials import without_credentials
 from eviction_planner.schemas.audit import OriginalRequest
 from eviction_planner.schemas.base import FormatName, Json
-
-T = TypeVar("T")
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
@@ -126,7 +124,7 @@ def role_of(message: Json, *others: str) -> Role:
     return _ROLES[role]
 
 
-def need(holder: Json, field: str, kind: type[T]) -> T:
+def need[T](holder: Json, field: str, kind: type[T]) -> T:
     value = holder.get(field)
     if not isinstance(value, kind):
         found = "nothing" if value is None else type(value).__name__

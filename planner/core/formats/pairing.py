@@ -14,7 +14,7 @@ class Pairing:
     partial: bool = False
     """Whether some of the history is held by the provider, so that a result's call may be out of sight."""
 
-    def copy(self, partial: bool) -> "Pairing":
+    def copy(self, partial: bool) -> Pairing:
         return Pairing(list(self.waiting), self.partial or partial)
 
     def add(self, message: Message, form: Format) -> None:

@@ -72,7 +72,7 @@ def effect_of(tool: str, arguments: str, settings: Settings) -> Effect:
 def members_of(arguments: str) -> Json:
     try:
         parsed = json.loads(arguments) if arguments.startswith("{") else None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return parsed if isinstance(parsed, dict) else {}
 

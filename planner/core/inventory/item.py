@@ -58,7 +58,7 @@ class Item:
     source_type: SourceType
     tags: list[str] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
-    needs: list["Item"] = field(default_factory=list)
+    needs: list[Item] = field(default_factory=list)
     """The neighbours that must stay for as long as it does, at least with their outputs emptied."""
     severed: frozenset[str] = frozenset()
     """The ids of server calls whose other half is in another item. Both halves go, whichever item stays."""

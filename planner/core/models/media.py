@@ -63,7 +63,7 @@ def _size_px(source: str) -> tuple[int, int] | None:
         try:
             with Image.open(io.BytesIO(_content(source, characters)), formats=("PNG", "JPEG", "GIF", "WEBP")) as image:
                 return image.size
-        except (OSError, ValueError, Image.DecompressionBombError):
+        except OSError, ValueError, Image.DecompressionBombError:
             continue
     return None
 

@@ -20,10 +20,10 @@ class Prices:
     """In place of the input price, not on top of it."""
     cache_write_hour_usd: float
     """The long-lived write: Anthropic's hour, or OpenAI's twelve."""
-    tiers: tuple[tuple[int, "Prices"], ...] = ()
+    tiers: tuple[tuple[int, Prices], ...] = ()
     """The prices of a whole call whose prompt is above so many tokens, lowest first."""
 
-    def at(self, prompt_tokens: int) -> "Prices":
+    def at(self, prompt_tokens: int) -> Prices:
         return next((prices for above, prices in reversed(self.tiers) if prompt_tokens > above), self)
 
 

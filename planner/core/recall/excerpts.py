@@ -3,18 +3,16 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
-from typing import TypeVar
 
 from eviction_planner.core.digest.rendering import attributed
 from eviction_planner.schemas.digest import Passage
 from eviction_planner.store.words import joined
 
-T = TypeVar("T")
 CallBlocks = Mapping[tuple[int, int], int]
 """By a result's position and block, the block of its call."""
 
 
-def most_that_fit(parts: Sequence[T], tokens: Callable[[Sequence[T]], int], max_tokens: int) -> Sequence[T]:
+def most_that_fit[T](parts: Sequence[T], tokens: Callable[[Sequence[T]], int], max_tokens: int) -> Sequence[T]:
     sizes = range(1, min(len(parts), max_tokens) + 1)
     return parts[: bisect_right(sizes, max_tokens, key=lambda size: tokens(parts[:size]))]
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
@@ -22,8 +21,6 @@ from eviction_planner.schemas.calls import Usage
 from eviction_planner.schemas.plan import Attempt
 from eviction_planner.schemas.settings import Settings
 
-T = TypeVar("T")
-
 MAX_SIDE_BY_SIDE = 32
 _TRIES = 3
 _BACK_OFF_SECONDS = 0.25
@@ -35,7 +32,7 @@ _UNFINISHED = {
 
 
 @dataclass(frozen=True, slots=True)
-class Question(Generic[T]):
+class Question[T]:
     prompt: str
     reply_type: type[BaseModel]
     reply_tokens: int
@@ -45,14 +42,14 @@ class Question(Generic[T]):
 
 
 @dataclass(frozen=True, slots=True)
-class Answers(Generic[T]):
+class Answers[T]:
     values: Sequence[T] = ()
     """One for each question, or none at all if any failed."""
     attempts: tuple[Attempt, ...] = ()
     failure: str | None = None
 
 
-def ask(questions: Sequence[Question[T]], window: Window, settings: Settings, deadline: float) -> Answers[T]:
+def ask[T](questions: Sequence[Question[T]], window: Window, settings: Settings, deadline: float) -> Answers[T]:
     """Returns by `deadline`, whatever the server does. Once one part has failed, the others send nothing more."""
     given_up = threading.Event()
     parts = [_Part(n, question, window, settings, deadline, given_up) for n, question in enumerate(questions, 1)]
@@ -70,7 +67,7 @@ def ask(questions: Sequence[Question[T]], window: Window, settings: Settings, de
     return Answers([part.answer for part in parts], attempts)
 
 
-class _Part(Generic[T]):
+class _Part[T]:
     """One question, through its tries."""
 
     answer: T
@@ -194,7 +191,7 @@ def _parse(reply: Reply) -> object:
         raise InvalidPlan(f"The reply is not valid JSON: {error}.") from None
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
+def in_background[T](work: Callable[[], T]) -> Future[T]:
     """On a daemon thread, since Python waits for an executor's threads at exit, and a server may never answer."""
     future: Future[T] = Future()
 

@@ -1,7 +1,7 @@
 """The order in which scores let items stay, for a cut, a plan and a continuation alike."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from eviction_planner.schemas.plan import ItemScore
 from eviction_planner.schemas.settings import Settings
@@ -12,10 +12,7 @@ class _Named(Protocol):
     def item_id(self) -> str: ...
 
 
-T = TypeVar("T", bound=_Named)
-
-
-def best_first(oldest_first: Sequence[T], scores: Mapping[str, ItemScore]) -> list[T]:
+def best_first[T: _Named](oldest_first: Sequence[T], scores: Mapping[str, ItemScore]) -> list[T]:
     """Of equals, the newest is first."""
     return sorted(reversed(oldest_first), key=lambda item: -scores[item.item_id].score)
 

@@ -27,7 +27,7 @@ class Window:
     max_reply_tokens: int
 
     @classmethod
-    def of(cls, model: str, settings: Settings) -> "Window":
+    def of(cls, model: str, settings: Settings) -> Window:
         facts = facts_for(model)
         limit = settings.scorer_context_limit
         size = (limit or facts.window_tokens) if model == settings.scorer_model else (facts.window_tokens or limit)
