@@ -243,5 +243,6 @@ def test_over_five_thousand_calls_the_spine_stays_bounded_and_every_change_is_li
     assert max(sizes) < 15_000
     counted = re.findall(r"\((\d+)\)", re.search(r"Not shown: older calls.*", text_of(fit.messages))[0])
     listed = {*map(int, re.findall(r"paid as P(\d+)", text_of(fit.messages)))}
-    assert listed >= {*range(sum(map(int, counted)), 5000)}
+    assert listed >= {*range(4800, 5000)}
+    assert len(listed) + sum(map(int, counted)) == 5000
     assert len(counted) <= 9

@@ -14,6 +14,8 @@ _NOTICE_CHARACTERS = 1_500
 _BRIEF_CHARACTERS = 60
 _SERIES_TERMS = 12
 _RARE_HOLDERS = 2
+_COMMON_SHARE = 0.3
+_PATTERN_ROWS = 4
 
 
 def is_noise(candidates: CandidateLines) -> Flags:
@@ -66,8 +68,21 @@ def _is_unused_row(candidates: CandidateLines, is_written: Flags) -> Flags:
     is_aside = vocabulary.has_digit & ~is_literal & ~is_written & ~is_asked  # such as a row's small numbers
     is_row = table.matrix.holds_any(is_idle & is_literal) & ~table.matrix.holds_any(is_own & ~is_idle & ~is_aside)
     is_row &= table.spoken_by("result")
-    unused: Flags = is_row & (np.bincount(table.blocks, is_row)[table.blocks] >= _SERIES_TERMS // 2)
-    return unused
+    return is_row & _follows_a_pattern(candidates, is_row)
+
+
+def _follows_a_pattern(candidates: CandidateLines, is_row: Flags) -> Flags:
+    """Whether several other rows of its block have the same of the words that are common there."""
+    table, vocabulary = candidates.table, candidates.vocabulary
+    words = table.matrix.where(is_row[table.matrix.rows]).only((vocabulary.kinds == Kind.WORD) & ~vocabulary.has_digit)
+    blocks = table.blocks[words.rows]
+    in_block = np.unique_all(blocks * len(vocabulary) + words.terms)
+    is_common = in_block.counts[in_block.inverse_indices] >= _COMMON_SHARE * np.bincount(table.blocks, is_row)[blocks]
+    # A sum of square roots tells one set of words from another, and the whole part tells the blocks apart.
+    wordings = words.where(is_common).total(np.sqrt(np.arange(len(vocabulary)) + 0.5)) % 1
+    patterns = np.unique_all(np.where(is_row, table.blocks + wordings, -1))
+    follows: Flags = patterns.counts[patterns.inverse_indices] >= _PATTERN_ROWS
+    return follows
 
 
 def sources(candidates: CandidateLines) -> tuple[Ints, Flags]:

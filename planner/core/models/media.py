@@ -50,7 +50,7 @@ def _content(source: str, max_characters: int | None = None) -> bytes:
     start = source.find(",") + 1 if source.startswith("data:") else 0
     encoded = "".join(source[start : max_characters and start + max_characters].split())
     try:
-        return base64.urlsafe_b64decode(encoded[: len(encoded) // 4 * 4])
+        return base64.b64decode(encoded[: len(encoded) // 4 * 4].replace("-", "+").replace("_", "/"))
     except ValueError:
         return b""
 
