@@ -14,13 +14,15 @@ def read_claude_code(lines: list[Json]) -> Json:
     turns = list({line.get("uuid", index): line for index, line in enumerate(lines) if _is_turn(line)}.values())
     main = [line for line in turns if not (line.get("parent_tool_use_id") or line.get("isSidechain"))] or turns
     whole = [line for line in main if not line.get("isCompactSummary")]
-    messages = _join(whole)
+    messages = _join(kept := _without_rewound(whole))
 
     notes = []
     if len(main) < len(turns):
         notes.append(f"{len(turns) - len(main)} lines of sub-agents are left out: each had a window of its own.")
     if len(whole) < len(main):
         notes.append("Claude Code's own summaries are left out, so that the run is replayed whole.")
+    if len(kept) < len(whole):
+        notes.append(f"{len(whole) - len(kept)} lines that were rewound are left out.")
     if messages and messages[0]["role"] != "user":
         messages.insert(0, {"role": "user", "content": MISSING_TASK})
         notes.append("It does not hold the task, so the planner has no goal to score against.")
@@ -29,6 +31,28 @@ def read_claude_code(lines: list[Json]) -> Json:
 
 def _is_turn(line: Json) -> bool:
     return line.get("type") in ("user", "assistant") and isinstance(line.get("message"), dict)
+
+
+def _without_rewound(lines: list[Json]) -> list[Json]:
+    """A rewind deletes nothing. Its prompt has the parent of the one that it replaces, with all that followed that."""
+    kept: list[Json] = []
+    starts: dict[tuple[str, str], int] = {}
+    for line in lines:
+        if "parentUuid" in line and _is_prompt(line):
+            parent = str(line.get("sessionId")), str(line["parentUuid"])
+            while parent in starts:
+                del kept[starts.popitem()[1] :]
+            starts[parent] = len(kept)
+        kept.append(line)
+    return kept
+
+
+def _is_prompt(line: Json) -> bool:
+    """The results of parallel calls may share a parent too."""
+    if line["type"] != "user" or line.get("isMeta"):
+        return False
+    content = line["message"]["content"]
+    return isinstance(content, str) or all(block["type"] != "tool_result" for block in content)
 
 
 def _join(lines: list[Json]) -> list[Json]:

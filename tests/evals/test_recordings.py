@@ -195,3 +195,15 @@ def test_a_path_that_was_asked_for_must_hold_a_run(tmp_path):
         load([tmp_path / "unanswered.json"])
     with pytest.raises(InvalidHistory, match="holds no recording"):
         load([tmp_path])
+
+
+def test_turns_that_were_rewound_in_a_transcript_are_left_out(tmp_path):
+    parents = {"task": None, "plan": "task", "old": "plan", "lost": "old", "older": "lost", "gone": "older"}
+    parents |= {"new": "plan", "done": "new"}
+    lines = [
+        {"type": ("user", "assistant")[number % 2], "uuid": text, "parentUuid": parent, "message": {"content": text}}
+        for number, (text, parent) in enumerate(parents.items())
+    ]
+    (file := tmp_path / "session.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    (recording,) = load([file]).recordings
+    assert [message["content"][0]["text"] for message in recording.messages] == ["task", "plan", "new", "done"]
