@@ -18,8 +18,8 @@ LOOKBACK_TURNS = 3
 _MOST_EXCHANGES = 2_000
 """From each end of a history. Both databases limit the parameters of a statement."""
 _NO_REQUEST = "-"
-_MOST_HOLDERS = 3
-"""An exchange that more conversations hold is boilerplate."""
+_OPENING_EXCHANGES, _MOST_HOLDERS = 3, 3
+"""An opening exchange that more conversations hold is boilerplate. A later one has been edited after, that often."""
 
 
 class Position(NamedTuple):
@@ -87,7 +87,7 @@ _PUT = _OF_TASK.values(
     **_EXCHANGES,
 ).returning(_held.is_shared)
 _MOVE = _PUT.where(_held.request_hash == bindparam("old_hash"))
-_MARK = _OF_TASK.values(**_EXCHANGES).returning(_held.moves)
+_MARK = _OF_TASK.values(**_EXCHANGES)
 
 
 def find(database: Database, hashes: Sequence[str]) -> list[Match]:
@@ -122,14 +122,8 @@ def hand_over(connection: Connection, former_id: str, heir_id: str, request_hash
     return bool(connection.scalar(select(func.count()).where(at_request, _held.task_id == heir_id)))
 
 
-def mark(connection: Connection, task_id: str, position: Position, exchanges: Sequence[str]) -> None:
-    tasks.lock(connection, task_id)
-    if family := _family_with(connection, exchanges, but=task_id):
-        founded = exists().where(conversations.alias().c.family == task_id)
-        connection.execute(_OF_TASK.where(_held.family.is_(None), ~founded).values(family=family), {"task": task_id})
-    values = {"task": task_id, "first": position.first_exchange, "last": position.last_exchange}
-    if not direct.run(connection, _MARK, values):
-        connection.execute(conversations.insert(), position._asdict() | {"task_id": task_id, "family": family})
+def mark(connection: Connection, task_id: str, first_exchange: str, last_exchange: str) -> None:
+    direct.run(connection, _MARK, {"task": task_id, "first": first_exchange, "last": last_exchange})
 
 
 def count_sender(connection: Connection, task_id: str, request_hash: str, change: int) -> bool:
@@ -147,12 +141,13 @@ def _values(task_id: str, position: Position) -> dict[str, str | None]:
     return {"task": task_id, **dict(zip(("request", "without_note", "first", "last"), position, strict=True))}
 
 
-def _family_with(connection: Connection, exchanges: Sequence[str], but: str = "") -> str | None:
+def _family_with(connection: Connection, exchanges: Sequence[str]) -> str | None:
     """The family that holds the latest of these exchanges that only one family holds."""
     wanted = [*dict.fromkeys([*exchanges[:_MOST_EXCHANGES], *exchanges[-_MOST_EXCHANGES:]])]
     families: dict[str, str] = {}
     for column in (_held.first_exchange, _held.last_exchange) if wanted else ():
-        query = select(column, func.min(_FAMILY)).where(column.in_(wanted), _held.task_id != but).group_by(column)
-        query = query.having(func.count() <= _MOST_HOLDERS, func.min(_FAMILY) == func.max(_FAMILY))
+        is_own = or_(func.count() <= _MOST_HOLDERS, column.not_in(wanted[:_OPENING_EXCHANGES]))
+        query = select(column, func.min(_FAMILY)).where(column.in_(wanted)).group_by(column)
+        query = query.having(is_own, func.min(_FAMILY) == func.max(_FAMILY))
         families.update((exchange, family) for exchange, family in connection.execute(query))
     return next((families[each] for each in reversed(wanted) if each in families), None)

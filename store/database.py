@@ -95,10 +95,10 @@ class Store:
         with self._database.write(durable=False) as connection:
             return conversations.hand_over(connection, former_id, heir_id, request_hash)
 
-    def mark_conversation(self, task_id: str, position: Position, exchanges: Sequence[str]) -> None:
-        """Like `put_conversation`, but one that exists takes only the position's exchanges, and a family."""
+    def mark_conversation(self, task_id: str, first_exchange: str, last_exchange: str) -> None:
+        """Notes the exchanges by which another version of the conversation finds its family."""
         with self._database.write(durable=False) as connection:
-            conversations.mark(connection, task_id, position, exchanges)
+            conversations.mark(connection, task_id, first_exchange, last_exchange)
 
     def count_sender(self, task_id: str, request_hash: str, change: int) -> bool:
         """False if the conversation is no longer at `request_hash`."""

@@ -1,5 +1,6 @@
 """The only way in which content leaves the store."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -17,13 +18,16 @@ from eviction_planner.store.transactions import Database
 
 _NO_HARNESS = "~key"
 """How the service marks a caller on loopback who has a credential and no token."""
+_GRAPH_NODE, _DELEGATE = re.compile(r"/.+#[0-9a-f]{24}"), re.compile(r"/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+"""What the adapters append to a task's id for a sub-agent."""
 
 
 def tasks_named(connection: Connection, name: str) -> list[str]:
-    """With the other versions of each conversation. Empty for a name that has been purged."""
+    """With its sub-agents, and the other versions of each conversation. Empty for a name that has been purged."""
     stored = connection.scalars(select(tables.tasks.c.task_id).where(_is_named(tables.tasks.c.task_id, name)))
     purged = connection.scalars(select(tables.purges.c.task_id).where(_is_named(tables.purges.c.task_id, name)))
     named = _of_one_harness(name, [*stored])
+    named += _of_sub_agents(connection, name)
     if not (named or [*purged]):
         raise NotFound(f"There is no task {name!r} in the store.")
     return sorted({*named, *(each for task_id in named for each in conversations.relatives(connection, task_id))})
@@ -41,10 +45,26 @@ def _of_one_harness(name: str, task_ids: list[str]) -> list[str]:
     raise NotFound(f"Several harnesses have a task {name!r}, so none was erased. Name one of {choices}.")
 
 
+def _of_sub_agents(connection: Connection, name: str) -> list[str]:
+    task_id = tables.tasks.c.task_id
+    below = connection.scalars(select(task_id).where(_starts_with(task_id, f"{name}/")))
+    has_own_task = tasks.get(connection, name) is not None
+    return [
+        each
+        for each in below
+        if _GRAPH_NODE.fullmatch(each, len(name)) or (has_own_task and _DELEGATE.fullmatch(each, len(name)))
+    ]
+
+
 def _is_named(task_id: Column[str], name: str) -> ColumnElement[bool]:
-    """The service stores `run-42` as `run-42~harness.credential`. LIKE would ignore case on SQLite."""
+    """The service stores `run-42` as `run-42~harness.credential`."""
     starts = [f"{name}~", *([f"{name}."] if "~" in name else [])]
-    return or_(task_id == name, *(func.substr(task_id, 1, len(escape(each))) == escape(each) for each in starts))
+    return or_(task_id == name, *(_starts_with(task_id, each) for each in starts))
+
+
+def _starts_with(task_id: Column[str], start: str) -> ColumnElement[bool]:
+    """LIKE would ignore case on SQLite."""
+    return func.substr(task_id, 1, len(escape(start))) == escape(start)
 
 
 def purge(database: Database, task_ids: Iterable[str], idle_since: datetime | None) -> list[Purge]:

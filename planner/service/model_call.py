@@ -1,6 +1,5 @@
 """One proxied model call, from the client's bytes to the provider's. It blocks, so it runs off the event loop."""
 
-from functools import partial
 from typing import NamedTuple
 
 from eviction_planner.core.fit import Fit
@@ -88,9 +87,8 @@ class ModelCall:
 def fit_named(planner: Planner, conversations: Conversations, scope: Scope, arguments: Json) -> Fit:
     """`planner.fit` for a task that the caller has named. Its run goes on when the provider credential changes."""
     task_id, settings = scope.task_id(arguments["task_id"]), planner.settings
-    arguments = arguments | {"task_id": task_id}
-    fit = partial(planner.fit, **arguments)
-    if (run := scope.run_of(task_id)) is None:
-        return fit()
-    capped = settings.max_run_tokens is not None or settings.max_run_cost is not None
-    return conversations.fit_named(task_id, run, arguments["format"], arguments["messages"], fit, capped=capped)
+    has_cap = settings.max_run_tokens is not None or settings.max_run_cost is not None
+    if has_cap and (run := scope.run_of(task_id)):
+        conversations.carry_over(task_id, run, arguments["format"], arguments["messages"])
+    stored: Json = arguments | {"task_id": task_id}
+    return planner.fit(**stored)

@@ -91,3 +91,22 @@ def test_a_conversation_that_was_rewound_and_went_on_is_purged_with_what_it_drop
     assert on_disk("privateword")
     service.planner.purge(task_id)
     assert not on_disk("privateword")
+
+
+def test_a_message_that_was_edited_many_times_is_purged_in_every_wording(service, on_disk):
+    for number in range(7):
+        task_id = ask(service, [*long_history(), *talk("chat", 50, prose("answer", 3), f"privateword{number}")])
+    assert on_disk("privateword0")
+    service.planner.purge(task_id)
+    assert not on_disk("privateword")
+
+
+def test_conversations_that_began_with_one_canned_exchange_are_purged_apart(start, on_disk):
+    service, task_ids = start(context_limit=2000), {}
+    for word in ("privateword", "strangerword"):
+        history = long_history(rounds=0)
+        for number in range(12):
+            task_ids[word] = ask(service, history)
+            history += tool_round("chat", number, prose(f"{word if number else 'canned'}{number}", 10))
+    service.planner.purge(task_ids["privateword"])
+    assert (on_disk("privateword"), on_disk("strangerword")) == (False, True)

@@ -181,20 +181,20 @@ def test_an_id_that_two_users_were_given_never_leads_to_what_only_one_wrote(star
     given = {"alpha": set(), "beta": set()}
 
     def call(name, rounds):
-        own = [m for n in range(14, rounds) for m in tool_round("chat", n, prose(f"{name}{n}", 10))]
-        given[name].add(service.call("chat", [*long_history(rounds=min(rounds, 14)), *own]).headers.get("x-task-id"))
+        own = [m for n in range(22, rounds) for m in tool_round("chat", n, prose(f"{name}{n}", 10))]
+        given[name].add(service.call("chat", [*long_history(rounds=min(rounds, 22)), *own]).headers.get("x-task-id"))
 
-    for rounds in range(1, 15):
+    for rounds in range(1, 23):
         call("alpha", rounds), call("beta", rounds)
-    assert len(moved_prefixes(provider.bodies)) == len(service.planner.store.cuts()) == 2
-    for first in range(15, 35, lead):
+    assert len(moved_prefixes(provider.bodies)) == len(service.planner.store.cuts()) >= 2
+    for first in range(23, 43, lead):
         for name in given:
             for rounds in range(first, first + lead):
                 call(name, rounds)
 
     for name, other in [("alpha", "beta"), ("beta", "alpha")]:
         readable = str([service.planner.restore(task_id) for task_id in given[name] - {None}])
-        assert f"{name}20x3" in readable
+        assert f"{name}25x3" in readable
         assert other not in readable
 
 

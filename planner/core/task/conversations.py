@@ -99,27 +99,22 @@ class Conversations:
             self._note_cut(conversation.known.task_id, conversation.outline)
         return fitted
 
-    def fit_named(
-        self,
-        task_id: str,
-        run: str,
-        format: FormatName | None,
-        messages: Sequence[Any],
-        fit: Callable[[], Fit],
-        *,
-        capped: bool,
-    ) -> Fit:
-        """For one of the ids that a named `run` has under different credentials. No text changes hands.
+    def carry_over(self, task_id: str, run: str, format: FormatName | None, messages: Sequence[Any]) -> None:
+        """For one of the ids that a named `run` has under different credentials.
 
-        A request that continues another id's latest one takes on its totals, and a purge finds them together.
+        A request that continues another id's latest one takes on its totals. No text changes hands.
         """
-        if capped and (outline := self._outline(run, format, messages)):
-            with self._if_the_store_answers():
-                self._carry_over(task_id, outline)
-        fitted = fit()
-        if fitted.cut:
-            self._note_cut(task_id, self._outline(run, format, messages))
-        return fitted
+        if (outline := self._outline(run, format, messages)) is None:
+            return
+        with self._if_the_store_answers():
+            matches = self._store.conversations(outline.requests) if outline.has_turns else []
+            # The same request under another id is a retry with a fresh credential, unless this id was there before.
+            nearest = min(
+                matches, key=lambda each: (each.turns_back or LOOKBACK_TURNS + 1, each.task_id != task_id), default=None
+            )
+            if nearest and nearest.task_id != task_id:
+                self._store.carry_over(nearest.task_id, task_id)
+            self._store.put_conversation(task_id, _position(outline, []), [])
 
     def note_failure(self, conversation: Conversation) -> None:
         """The caller got no answer, so the same request again is a retry and not a second caller."""
@@ -198,17 +193,7 @@ class Conversations:
         """The task now holds text, which a purge of any other version of this conversation must find."""
         if outline and len(exchanges := outline.exchanges()) >= _LEAST_CUT_EXCHANGES:
             with self._if_the_store_answers():
-                self._store.mark_conversation(task_id, _position(outline, exchanges), exchanges)
-
-    def _carry_over(self, task_id: str, outline: Outline) -> None:
-        matches = self._store.conversations(outline.requests) if outline.has_turns else []
-        # The same request under another id is a retry with a fresh credential, unless this id was there before.
-        nearest = min(
-            matches, key=lambda each: (each.turns_back or LOOKBACK_TURNS + 1, each.task_id != task_id), default=None
-        )
-        if nearest and nearest.task_id != task_id:
-            self._store.carry_over(nearest.task_id, task_id)
-        self._store.put_conversation(task_id, _position(outline, []), [])
+                self._store.mark_conversation(task_id, exchanges[0], exchanges[-1])
 
     @contextmanager
     def _if_the_store_answers(self) -> Iterator[None]:
