@@ -206,9 +206,9 @@ class Planner:
         for purge in self.store.purge(task_ids):
             self._tasks.forget(purge.task_id)
 
-    def record_usage(self, receipt: Receipt, usage: object) -> Call:
-        """`Fit.record_usage`, from any process."""
-        return self._billing.record_usage(receipt, usage)
+    def record_usage(self, receipt: Receipt, usage: object, *, model: str | None = None) -> Call:
+        """`Fit.record_usage`, from any process. `model` is the one that answered, if it was a fallback."""
+        return self._billing.record_usage(receipt, usage, model)
 
     def overflowed(self, receipt: Receipt, error: object) -> bool:
         """`Fit.overflowed`, from any process."""

@@ -42,10 +42,10 @@ def recall(planner: Planner, receipt: Receipt | None, query: str) -> str:
         return "The archive cannot be read just now. What was evicted is still in it, so try again later."
 
 
-def record(planner: Planner, receipt: Receipt, usage: object) -> None:
+def record(planner: Planner, receipt: Receipt, usage: object, model: str | None = None) -> None:
     """The reply has been paid for, so the agent gets it even if its bill cannot be logged."""
     try:
-        planner.record_usage(receipt, usage)
+        planner.record_usage(receipt, usage, model=model)
     except PlannerError as error:
         logger.warning("Task %r got its reply, but the usage was not recorded: %s", receipt.task_id, error)
 

@@ -62,7 +62,7 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
 
         with _stopping_the_run():
             fit, response = calls.send(make_fit, lambda fit: handler(self._fitted(request, arguments, fit)))
-        calls.record(self.planner, fit.receipt, _usage(response))
+        calls.record(self.planner, fit.receipt, *_bill(response))
         return _with_receipt(response, fit.receipt)
 
     async def awrap_model_call(
@@ -81,7 +81,7 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
             fit, response = await calls.asend(
                 self.planner, make_fit, lambda fit: handler(self._fitted(request, arguments, fit))
             )
-        await self.planner.offload(calls.record, self.planner, fit.receipt, _usage(response))
+        await self.planner.offload(calls.record, self.planner, fit.receipt, *_bill(response))
         return _with_receipt(response, fit.receipt)
 
     def _fit_arguments(self, request: ModelRequest[Any]) -> Json:
@@ -154,8 +154,10 @@ def _with_receipt(response: ModelResponse[Any], receipt: Receipt) -> ModelRespon
     return replace(response, result=result)
 
 
-def _usage(response: ModelResponse[Any]) -> object:
-    return next((message.usage_metadata for message in response.result if isinstance(message, AIMessage)), None)
+def _bill(response: ModelResponse[Any]) -> tuple[object, str | None]:
+    """The usage, and the model that answered, which later middleware may have chosen."""
+    reply = next((message for message in response.result if isinstance(message, AIMessage)), None)
+    return (reply.usage_metadata, reply.response_metadata.get("model_name")) if reply else (None, None)
 
 
 @contextmanager

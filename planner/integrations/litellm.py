@@ -142,16 +142,21 @@ def _asking_for_usage(call: Json) -> Json:
 
 
 def _recording(planner: Planner, fit: Fit, chunks: Any) -> Iterator[Any]:
+    """A stream that the caller leaves early has been paid for too."""
     stream = StreamUsage()
-    for chunk in chunks:
-        stream.add(chunk)
-        yield chunk
-    calls.record(planner, fit.receipt, stream.usage)
+    try:
+        for chunk in chunks:
+            stream.add(chunk)
+            yield chunk
+    finally:
+        calls.record(planner, fit.receipt, stream.usage)
 
 
 async def _arecording(planner: Planner, fit: Fit, chunks: Any) -> AsyncIterator[Any]:
     stream = StreamUsage()
-    async for chunk in chunks:
-        stream.add(chunk)
-        yield chunk
-    await planner.offload(calls.record, planner, fit.receipt, stream.usage)
+    try:
+        async for chunk in chunks:
+            stream.add(chunk)
+            yield chunk
+    finally:
+        await planner.offload(calls.record, planner, fit.receipt, stream.usage)

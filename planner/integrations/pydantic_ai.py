@@ -89,7 +89,8 @@ class Eviction(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if self._fit:
-            await self.planner.offload(calls.record, self.planner, self._fit.receipt, response.usage)
+            fallback = response.model_name if isinstance(request_context.model, FallbackModel) else None
+            await self.planner.offload(calls.record, self.planner, self._fit.receipt, response.usage, fallback)
         return response
 
     async def on_model_request_error(

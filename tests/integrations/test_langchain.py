@@ -183,6 +183,9 @@ def test_parallel_sub_agents_are_separate_tasks(planner, config):
         state = graph.compile(checkpointer=InMemorySaver() if config else None).invoke({"messages": []}, config)
     assert [message.text for message in state["messages"]] == [audit.answer("north"), audit.answer("south")]
     audit.assert_apart(provider, planner, ["north", "south"])
+    if config:
+        planner.purge("thread-1")
+        assert planner.store.tasks() == []
 
 
 def test_two_conversations_at_once_without_a_thread_do_not_mix(planner):
@@ -233,6 +236,16 @@ def test_a_fallback_model_is_fitted_and_billed_as_itself(planner):
         assert final(agent_with(openai(provider), *middleware).invoke(history(audit.TOO_MANY_PAGES), THREAD)) == "Done."
     assert provider.refused == []
     assert [call.model for call in planner.store.calls("thread-1") if call.reported] == ["claude-sonnet-4-5"]
+
+
+def test_a_fallback_that_later_middleware_chose_is_billed_as_itself(planner):
+    def script(received):
+        return replies.error("chat", 500, "Down.") if received.format == "chat" else Reply("Done.")
+
+    with ScriptedProvider(script) as provider:
+        middleware = EvictionMiddleware(planner), ModelFallbackMiddleware(claude(provider))
+        agent_with(openai(provider), *middleware).invoke(history(1), THREAD)
+    assert [call.model for call in planner.store.calls("thread-1")] == ["claude-sonnet-4-5"]
 
 
 @pytest.mark.parametrize("position", [0, 1])

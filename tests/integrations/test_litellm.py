@@ -98,6 +98,14 @@ def test_an_overflow_gets_one_deeper_cut_and_the_stream_that_follows_is_billed(p
     assert planner.store.calls("task-1")[-1].usage.input_tokens == provider.requests[-1].tokens
 
 
+def test_a_stream_that_is_left_early_is_logged(planner):
+    with ScriptedProvider() as provider:
+        chunks = completion(planner, task_id="run", messages=opening(), stream=True, **reach(provider))
+        next(chunks)
+        chunks.close()
+    assert [call.reported for call in planner.store.calls("run")] == [False]
+
+
 def test_a_conversation_resumed_after_a_restart_keeps_its_prefix(make_planner):
     messages = audit.chat_history(audit.TOO_MANY_PAGES)
     with ScriptedProvider(window_tokens=audit.WINDOW_TOKENS) as provider:

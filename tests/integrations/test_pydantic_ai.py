@@ -150,6 +150,8 @@ def test_parallel_delegates_that_share_a_conversation_id_are_separate_tasks(plan
         result = run(agent_with(FunctionModel(lead), Eviction(planner), tools=[delegate]), "Audit both.", **RUN)
     assert result.output == f"{audit.answer('north')} {audit.answer('south')}"
     audit.assert_apart(provider, planner, ["north", "south"])
+    planner.purge(RUN["conversation_id"])
+    assert planner.store.tasks() == []
 
 
 def test_a_conversation_resumed_from_json_after_a_restart_keeps_its_prefix(make_planner):
@@ -199,6 +201,7 @@ def test_a_chain_of_models_is_cut_deeper_when_its_fallback_overflows(planner):
         assert run(agent, message_history=history(audit.FEW_PAGES)).output == "Done."
     assert [received.format for received in provider.requests] == ["chat", "anthropic"] * 2
     assert "cache_control" in provider.bodies[-1]
+    assert [call.model for call in planner.store.calls(None)] == ["claude-sonnet-4-5"]
 
 
 def test_an_overflow_at_the_provider_gets_one_deeper_cut_and_one_retry(planner):

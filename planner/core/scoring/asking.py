@@ -92,6 +92,7 @@ class _Part[T]:
         self._prompt = question.prompt
         self._schema: type[BaseModel] | None = question.reply_type
         self._pause_seconds = 0.0
+        self._has_timed_out = False
         self._in_flight: set[Future[Reply | Failure]] = set()
 
     def run(self) -> None:
@@ -135,7 +136,9 @@ class _Part[T]:
         self._in_flight.add(in_background(send))
         # A request that is slow, not lost, stays in flight beside its retry, and the first reply counts.
         patience_seconds = self._seconds_left() / (1 if len(self.attempts) == _TRIES - 1 else 2)
-        for request in wait(self._in_flight, patience_seconds, FIRST_COMPLETED).done:
+        done = wait(self._in_flight, patience_seconds, FIRST_COMPLETED).done
+        self._has_timed_out = not done
+        for request in done:
             self._in_flight.remove(request)
             return request.result()
         return Failure(f"Timed out: no reply in {patience_seconds:.1f} seconds. See scorer_deadline_seconds.")
@@ -158,9 +161,10 @@ class _Part[T]:
         return failure
 
     def _record(self, outcome: Reply | Failure, failure: Failure | None, latency_seconds: float) -> None:
-        usage = Usage(input_tokens=0)
-        if isinstance(outcome, Reply):
-            count = self._window.counter.text
+        count = self._window.counter.text
+        if isinstance(outcome, Failure):  # a request that timed out is still being served, and its prompt is billed
+            usage = Usage(input_tokens=count(self._prompt) if self._has_timed_out else 0)
+        else:
             text = outcome.text[:_MAX_REPLY_CHARACTERS]
             usage = outcome.usage or Usage(input_tokens=count(self._question.prompt), output_tokens=count(text))
         self.attempts.append(

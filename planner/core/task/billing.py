@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from eviction_planner.core.formats.plain import hash_of
-from eviction_planner.core.models.facts import ModelFacts, facts_for
+from eviction_planner.core.models.facts import ModelFacts, facts_for, is_same_model
 from eviction_planner.core.models.overflow import read_overflow
 from eviction_planner.core.models.usage import cost_usd, read_usage
 from eviction_planner.core.task import ceilings
@@ -68,9 +68,12 @@ class Billing:
             calls += self._store.calls(receipt.task_id)
         return any(each.request_hash == receipt.request_hash and not each.reported for each in calls)
 
-    def record_usage(self, receipt: Receipt, source: object) -> Call:
+    def record_usage(self, receipt: Receipt, source: object, model: str | None = None) -> Call:
         usage = read_usage(source)
-        call = _call(receipt, usage)
+        if model and facts_for(model).window_tokens and not is_same_model(model, receipt.model):
+            call = _call(receipt.model_copy(update={"model": model, "stable_tokens": 0}), usage)
+        else:
+            call = _call(receipt, usage)
         calibration = None
         with suppress(StoreUnavailable):
             calibration = self._calibrated(receipt, usage.context_tokens) if usage else None

@@ -186,6 +186,7 @@ def test_a_slow_reply_still_counts_while_its_retry_is_in_flight():
         scoring = run(server, scorer_deadline_seconds=3)
     assert scoring.strategy == "model"
     assert "Timed out" in scoring.attempts[0].error
+    assert 0 < scoring.attempts[0].cost_usd < scoring.attempts[1].cost_usd
 
 
 def test_parts_go_side_by_side_and_each_item_is_asked_for_once():
