@@ -113,6 +113,12 @@ def test_a_turn_about_nothing_that_left_gets_nothing(planner_for, turn):
     assert added(ask(planner_for(), job("chat"), turn)) == []
 
 
+def test_a_harnesss_blocks_around_a_question_are_not_part_of_it(planner_for):
+    block = {"type": "text", "text": f"<system-reminder>{prose('harness1', 10)}</system-reminder>"}
+    assert FACT in text_of(added(ask(planner_for(), job("chat"), [block, {"type": "text", "text": QUESTION}, block])))
+    assert added(ask(planner_for(), job("chat"), [block])) == []
+
+
 def test_a_harnesss_note_after_a_result_gets_nothing(planner_for):
     planner, history = planner_for(), job("chat")[:-1]
     assert added(planner.fit([*history, user("Status: spare key, boiler.")], task_id="task")) == []

@@ -26,7 +26,7 @@ class Recaller:
             return False
         # In the middle of the agent's work, a user message is more often a harness's note, and may come at every call.
         before = next((each.message.role for each in reversed(messages) if each.message.role in _ROUND_ROLES), None)
-        return before == "assistant" or asks(messages[-1].message.text)
+        return before == "assistant" or asks(messages[-1].message)
 
     def addition(self, task: Task, limits: TokenLimits) -> Addition | None:
         """None unless the turn concerns what has left."""
@@ -39,6 +39,7 @@ class Recaller:
             return None  # a pinned turn stays exactly as it is, and is a rule and not a question
         decisions = (review.decision for review in self._store.reviews(status="approved", task_id=task.id))
         barred = {item_id for decision in decisions if decision for item_id in decision.evict}
-        archive = Archive(self._store, task.id, self._store.branch(task.id, branch.cut_id), barred)
+        cut_ids = self._store.branch(task.id, branch.cut_id)
+        archive = Archive(self._store, task.id, cut_ids, barred, barred_voices=("harness", "system"))
         answer = answer_for(archive, branch.messages)
         return answer and Addition(task, answer, self._settings, self._store, limits)

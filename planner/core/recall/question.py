@@ -7,7 +7,9 @@ from heapq import nlargest
 from itertools import islice
 from typing import NamedTuple
 
+from eviction_planner.core.formats.message import Message
 from eviction_planner.core.formats.parsed import PositionedMessage
+from eviction_planner.core.inventory.speakers import is_harness_text
 from eviction_planner.core.recall.aftermath import with_aftermath
 from eviction_planner.core.recall.excerpts import CallBlocks
 from eviction_planner.core.recall.query import Query
@@ -48,7 +50,7 @@ class Answer(NamedTuple):
 def answer_for(archive: Archive, request: Sequence[PositionedMessage]) -> Answer | None:
     """For the turn that ends `request`."""
     started = time.monotonic()
-    text, asked_share = _what_it_asks(request[-1].message.text)
+    text, asked_share = _what_it_asks(request[-1].message)
     query = Query(text)
     content = query.content
     if not content:
@@ -82,12 +84,13 @@ def _matches(query: Query, archive: Archive, standing: Sequence[Passage]) -> Mat
     return found._replace(chunks=[*dict.fromkeys([*found.chunks, *turns, *near])])
 
 
-def asks(turn: str) -> bool:
+def asks(turn: Message) -> bool:
     return _what_it_asks(turn)[1] > 0
 
 
-def _what_it_asks(turn: str) -> tuple[str, float]:
+def _what_it_asks(message: Message) -> tuple[str, float]:
     """Its two ends, and the share of them that is in sentences which end with a question mark."""
+    turn = "\n".join(text.value for text in message.texts if not is_harness_text(text.value))
     half = _QUERY_CHARACTERS // 2
     text = turn if len(turn) <= _QUERY_CHARACTERS else f"{turn[:half]}\n{turn[-half:]}"
     sentences = [*_SENTENCE.finditer(text)]

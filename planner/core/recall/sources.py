@@ -23,6 +23,7 @@ class Archive(NamedTuple):
     cut_ids: list[int]
     barred: Collection[str] = ()
     """The ids of the items that may not come back."""
+    barred_voices: Collection[Voice] = ()
 
     def matches(self, lookups: dict[str, Lookup], limit: int) -> Matches:
         found = self.store.matches(self.task_id, self.cut_ids, lookups, limit)
@@ -53,7 +54,7 @@ class Archive(NamedTuple):
         return blocks
 
     def _allowed(self, passages: Iterable[Passage]) -> list[Passage]:
-        return [each for each in passages if each.item_id not in self.barred]
+        return [each for each in passages if each.item_id not in self.barred and each.voice not in self.barred_voices]
 
 
 def _opens(start: Passage, text: str) -> bool:

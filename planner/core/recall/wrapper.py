@@ -4,12 +4,12 @@ They stand before the person's turn, so the turn is still the last word, and no 
 """
 
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 
 from eviction_planner.core.formats.message import ToolCall
 from eviction_planner.core.formats.plain import hash_of
+from eviction_planner.core.inventory.changes import is_change
 from eviction_planner.core.recall.excerpts import render
 from eviction_planner.core.recall.question import Answer
 from eviction_planner.core.recall.tool import RECALL_TOOL
@@ -26,8 +26,6 @@ _NOTICE = (
 )
 _NO_CALL = "[No call ran now. These are the old excerpts.]"
 _END = "[End of the old excerpts for {turn}.]"
-_LOOK_UP = re.compile(r"read|get|list|search|find|grep|glob|fetch|view|show|lookup|describe")
-_CHANGE = re.compile(r"and|or|set|mark|write|create|update|delete|replace|edit|add|remove|send")
 _ID_CHARACTERS = 9
 """Mistral takes no other length, and only letters and digits."""
 _ARGUMENT_CHARACTERS = 300
@@ -40,6 +38,7 @@ class Wrapper:
 
     def __init__(self, task: Task, answer: Answer, settings: Settings, store: Store, place: str) -> None:
         self._task, self._form, self._call_blocks = task, task.history.form, answer.call_blocks
+        self._settings = settings
         messages, strict = task.branch.own_messages, settings.strict_alternation
         self._turn = item_id_at(messages[-1].position)
         self._alternates = not task.facts.lenient_roles if strict is None else strict
@@ -74,24 +73,20 @@ class Wrapper:
         if task.fields.declares(RECALL_TOOL):
             words = " ".join(term.word for term in answer.ranking.query.terms.values() if term.is_content)
             return ToolCall("", RECALL_TOOL, json.dumps({"query": words}, ensure_ascii=False))
-        hits = (group[0] for group in answer.groups if _is_look_up(group[0].tool))
+        hits = [group[0] for group in answer.groups if group[0].tool]
+        tools = {passage.tool for passage in hits}
         starts = [*dict.fromkeys(passage.position for passage in hits)][:_ITEMS_READ]
         positions = [start + step for start in starts for step in range(_ROUND_MESSAGES)]
         originals = store.messages(task.branch.cut_id, positions) if task.branch.cut_id and starts else {}
         calls = (call for each in positions if each in originals for call in self._form.read(originals[each]).calls)
-        return next(filter(self._can_stand_again, calls), None)
+        return next((call for call in calls if call.name in tools and self._can_stand_again(call)), None)
 
     def _can_stand_again(self, call: ToolCall) -> bool:
         fields = self._task.fields
         if call.by_server or call.id == call.name or len(call.arguments) > _ARGUMENT_CHARACTERS:
             return False
         is_offered = fields.declares(call.name) or not fields.tools
+        is_look_up = not is_change(call.name, call.arguments, self._settings)
         with suppress(ValueError):
-            return is_offered and _is_look_up(call.name) and isinstance(json.loads(call.arguments), dict)
+            return is_offered and is_look_up and isinstance(json.loads(call.arguments), dict)
         return False
-
-
-def _is_look_up(tool: str) -> bool:
-    """By its name alone. In doubt a call is a change, and is never shown again."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", tool).lower())
-    return any(map(_LOOK_UP.fullmatch, words)) and not any(map(_CHANGE.fullmatch, words))
