@@ -20,6 +20,8 @@ class TaskState(NamedTuple):
     """Those whose cut has not applied, oldest first."""
     recalls: dict[int, RecallFingerprint] = {}
     """By their ids in the log, oldest first."""
+    windows: dict[int, tuple[str, int]] = {}
+    """By cut, the model and the window that it was made for. A reviewed cut holds for any, and is left out."""
 
 
 class OriginalRequest(NamedTuple):
@@ -67,3 +69,5 @@ class Finding(Frozen):
     """The text with a little of what stood around it."""
     in_digest: bool
     """Whether the digest now in force shows the text."""
+    on_branch: bool = True
+    """False if the cut was made for an earlier or another version of the task's history."""

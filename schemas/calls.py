@@ -94,6 +94,10 @@ class Receipt(Frozen):
     step: int
     request_hash: str
     cut_id: int | None
+    head_cut_id: int | None = None
+    """The task's current cut after the call. It differs from `cut_id` for a side call, and after a compaction."""
+    follows: int | None = None
+    """The last cut before the harness compacted this history."""
     raw_tokens: int
     """Our count of the request, before calibration."""
     tokens: int

@@ -100,6 +100,8 @@ class CutFingerprint(Frozen):
     """The start of the original history that the layout stands in for. The rest is sent as it comes."""
     sent: Prefix
     """The layout's own messages, as a harness that keeps our history sends them back."""
+    follows: int | None = None
+    """For the first cut after a harness has compacted its history: the last one before that."""
 
 
 class RecallFingerprint(Frozen):
@@ -149,7 +151,7 @@ class CutRecord(Frozen):
     layout: Layout | None = None
     """Like `fingerprint`, None for a plan. A continuation has both, for recall, but never applies."""
     messages: dict[int, Json] = {}
-    """Original messages by position. They outrank those that earlier cuts of the branch archived."""
+    """Original messages by position. They outrank those of the branch's earlier cuts. An empty one was deleted."""
     passages: tuple[Passage, ...] = ()
     """The whole blocks of what leaves, for search."""
     tools: list[Json] = []

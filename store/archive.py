@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.digest import Passage
 from eviction_planner.store import tables
-from eviction_planner.store.columns import AnySelect
+from eviction_planner.store.columns import AnySelect, to_json
 from eviction_planner.store.fulltext import NUMBER_BITS, index_for
 from eviction_planner.store.words import CHUNK_CHARACTERS, joined, pieces_of, words_of
 
@@ -65,15 +65,36 @@ def _among(column: ColumnElement[int], numbers: Iterable[int]) -> ColumnElement[
     return column.in_(bindparam(None, list(numbers), expanding=True, literal_execute=True))
 
 
-def messages(
-    connection: Connection, cut_ids: Sequence[int], length: int, positions: Collection[int] | None
-) -> dict[int, Json]:
+def messages(connection: Connection, cut_ids: Sequence[int], positions: Collection[int] | None) -> dict[int, Json]:
+    """For each position, the message of the newest of those cuts. It is empty if the harness had deleted it."""
     held = tables.messages.c
     query = select(held.position, held.message).where(_among(held.cut_id, cut_ids))
     if positions is not None:
         query = query.where(_among(held.position, positions))
     nearest = {row.position: row.message for row in connection.execute(query.order_by(held.cut_id))}
-    return {position: json.loads(nearest[position]) for position in sorted(nearest) if position < length}
+    found = {position: json.loads(nearest[position]) for position in sorted(nearest)}
+    pointers: defaultdict[int, dict[int, int]] = defaultdict(dict)
+    for position, message in found.items():
+        if isinstance(message, list):
+            pointers[message[0]][position] = message[1]
+    for cut_id, targets in pointers.items():
+        originals = messages(connection, [cut_id], set(targets.values()))
+        found |= {position: originals[target] for position, target in targets.items()}
+    return found
+
+
+def message_rows(connection: Connection, cut_id: int, new: Mapping[int, Json], elsewhere: Sequence[int]) -> list[Json]:
+    """A message that one of the cuts `elsewhere` already holds is written as `[cut_id, position]`."""
+    texts = {position: to_json(message) for position, message in new.items()}
+    wanted, pointers, held = set(texts.values()), {}, tables.messages.c
+    query = select(held.cut_id, held.position, held.message).where(_among(held.cut_id, elsewhere))
+    for row in connection.execute(query.execution_options(yield_per=100)) if elsewhere and texts else ():
+        if row.message in wanted:
+            pointers[row.message] = to_json([row.cut_id, row.position])
+    return [
+        {"cut_id": cut_id, "position": position, "message": pointers.get(text, text)}
+        for position, text in texts.items()
+    ]
 
 
 def chunks(connection: Connection, cut_ids: Sequence[int], positions: Collection[int] | None) -> list[Passage]:

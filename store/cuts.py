@@ -84,10 +84,9 @@ def _write(connection: Connection, record: CutRecord, flag: Review | None) -> in
     parts: dict[Table, list[Json]] = {
         events: [_event_row(cut, cut_id, number, event) for number, event in enumerate(cut.events)],
         layouts: [_layout_row(record, cut_id)],
-        tables.messages: [
-            {"cut_id": cut_id, "position": position, "message": to_json(message)}
-            for position, message in record.messages.items()
-        ],
+        tables.messages: archive.message_rows(
+            connection, cut_id, record.messages, _elsewhere(connection, cut, row["parent_id"])
+        ),
         tables.chunks: archive.index_passages(connection, cut.task_id, cut_id, row["parent_id"], record.passages),
     }
     for table, rows in parts.items():
@@ -97,6 +96,37 @@ def _write(connection: Connection, record: CutRecord, flag: Review | None) -> in
         reviews.insert(connection, flag.model_copy(update={"cut_id": cut_id}), {}, {})
     chain.append(connection, "cut", cut_id, {cuts: [row | {"id": cut_id}], **parts})
     return cut_id
+
+
+def _elsewhere(connection: Connection, cut: Cut, parent_id: int | None) -> list[int]:
+    """The cuts that may hold a new cut's messages: its parent, and the later ones, which are on other branches."""
+    return [each for each in with_history(connection, cut.task_id) if each >= (parent_id or 0)]
+
+
+def with_history(connection: Connection, task_id: str) -> list[int]:
+    query = select(cuts.c.id).where(cuts.c.task_id == task_id, cuts.c.kind.in_(("cut", "continuation")))
+    return list(connection.scalars(query.order_by(cuts.c.id)))
+
+
+def stored(connection: Connection, task_id: str, cut_id: int | None) -> int | None:
+    cut_ids = with_history(connection, task_id)
+    if cut_id is not None and cut_id not in cut_ids:
+        raise NotFound(f"Task {task_id!r} has no cut {cut_id}.")
+    task = tasks.get(connection, task_id)
+    return cut_id or (task and task.head_cut_id) or max(cut_ids, default=None)
+
+
+def lines(connection: Connection, task_id: str, cut_id: int | None) -> list[list[int]]:
+    found = []
+    while cut_ids := archive.branch(connection, task_id, cut_id):
+        found.append(cut_ids)
+        cut_id = _link(_applied_part(connection, cut_ids[0], cuts.c.link)).follows
+    return found
+
+
+def windows(connection: Connection, task_id: str) -> dict[int, tuple[str, int]]:
+    query = select(cuts.c.id, cuts.c.model, cuts.c.window_tokens).filter_by(task_id=task_id, kind="cut", review_id=None)
+    return {cut_id: (model, window_tokens) for cut_id, model, window_tokens in connection.execute(query)}
 
 
 def _cut_row(record: CutRecord) -> Json:
@@ -223,7 +253,8 @@ def messages(connection: Connection, cut_id: int, positions: Collection[int] | N
         raise NotFound(f"Entry {cut_id} only brought text back, so it has no history.")
     fingerprint = _link(_applied_part(connection, cut_id, cuts.c.link))
     cut_ids = archive.branch(connection, task_id, cut_id)
-    return archive.messages(connection, cut_ids, fingerprint.seen.length, positions)
+    found = archive.messages(connection, cut_ids, positions).items()
+    return {position: message for position, message in found if message and position < fingerprint.seen.length}
 
 
 def layout(connection: Connection, cut_id: int) -> Layout:
@@ -238,7 +269,7 @@ def _applied_part(connection: Connection, cut_id: int, column: Column[str]) -> s
     return part
 
 
-def request(connection: Connection, cut_id: int) -> OriginalRequest:
+def request(connection: Connection, cut_id: int, positions: Collection[int] | None) -> OriginalRequest:
     model, format_name = _row_of(connection, cut_id, cuts.c.model, cuts.c.format)
     tools, system = map(json.loads, _row_of(connection, cut_id, layouts.c.tools, layouts.c.system))
-    return OriginalRequest(format_name, model, system, tools, list(messages(connection, cut_id, None).values()))
+    return OriginalRequest(format_name, model, system, tools, list(messages(connection, cut_id, positions).values()))

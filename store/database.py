@@ -57,7 +57,8 @@ class Store:
                 return TaskState(None, {}, frozenset(), ())
             waiting = tuple(reviews.unapplied(connection, task_id))
             fingerprints, recalls = cuts.fingerprints(connection, task_id), cuts.recalls(connection, task_id)
-            return TaskState(task.version, fingerprints, tasks.pinned(connection, task_id), waiting, recalls)
+            pins, windows = tasks.pinned(connection, task_id), cuts.windows(connection, task_id)
+            return TaskState(task.version, fingerprints, pins, waiting, recalls, windows)
 
     def tasks(self, *, task_id: str | None = None, limit: int | None = None, offset: int = 0) -> list[TaskSummary]:
         """The most lately active first."""
@@ -171,6 +172,26 @@ class Store:
         with self._database.read() as connection:
             return archive.branch(connection, task_id, cut_id)
 
+    def lines(self, task_id: str, cut_id: int | None) -> list[list[int]]:
+        """The cut's branch, and then those from before each compaction by the harness, newest first."""
+        with self._database.read() as connection:
+            return cuts.lines(connection, task_id, cut_id)
+
+    def cuts_with_history(self, task_id: str) -> list[int]:
+        """The ids of the task's cuts and continuations on every branch, oldest first."""
+        with self._database.read() as connection:
+            return cuts.with_history(connection, task_id)
+
+    def stored_cut(self, task_id: str, cut_id: int | None = None) -> int | None:
+        """That cut, which must be the task's. Or else its current one, or failing that its newest."""
+        with self._database.read() as connection:
+            return cuts.stored(connection, task_id, cut_id)
+
+    def messages_added(self, cut_id: int) -> dict[int, Json]:
+        """The messages that this cut archived itself. One that the harness had deleted is empty."""
+        with self._database.read() as connection:
+            return archive.messages(connection, [cut_id], None)
+
     def layout(self, cut_id: int) -> Layout:
         with self._database.read() as connection:
             return cuts.layout(connection, cut_id)
@@ -180,10 +201,10 @@ class Store:
         with self._database.read() as connection:
             return cuts.messages(connection, cut_id, positions)
 
-    def request(self, cut_id: int) -> OriginalRequest:
+    def request(self, cut_id: int, positions: Collection[int] | None = None) -> OriginalRequest:
         """The request that would have been sent at that cut, had nothing ever been evicted."""
         with self._database.read() as connection:
-            return cuts.request(connection, cut_id)
+            return cuts.request(connection, cut_id, positions)
 
     def blocks(self, cut_ids: list[int], position: int | None = None) -> list[Passage]:
         """The whole texts that these cuts archived, of one item or of all."""

@@ -13,22 +13,25 @@ if TYPE_CHECKING:
     from eviction_planner.store.database import Store
 
 Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
+CutId = Annotated[
+    int | None, typer.Option("--cut", metavar="ID", help="Go by this cut, and not by the task's current one.")
+]
 
 
-def _head_cut_id(store: Store, task_id: str) -> int:
+def _stored_cut(store: Store, task_id: str, cut_id: int | None) -> int:
     options.require_task(store, task_id)
-    task = store.task(task_id)
-    if task is None:
+    if store.task(task_id) is None:
         raise NotFound(f"Task {task_id!r} was purged.")
-    if task.head_cut_id is None:
+    if (cut_id := store.stored_cut(task_id, cut_id)) is None:
         raise NotFound(f"Task {task_id!r} has had no cut, so none of its history is in the store.")
-    return task.head_cut_id
+    return cut_id
 
 
 def recall(
     task: Task,
     query: Annotated[str, typer.Argument(metavar="QUERY", help='Words to look for, or an item id such as "m12".')],
     max_tokens: Annotated[int, typer.Option(min=1, max=10**7, help="The most to print.")] = 500,
+    cut_id: CutId = None,
     store: options.Store = None,
     config: options.Config = None,
 ) -> None:
@@ -37,7 +40,7 @@ def recall(
     from eviction_planner.core.recall import recall_on_branch
 
     with options.open_store(config, store) as opened:
-        cut = opened.cut(_head_cut_id(opened, task))
+        cut = opened.cut(_stored_cut(opened, task, cut_id))
         print(printable(recall_on_branch(opened, task, cut.id, query, max_tokens, counter_for(cut.model).text)))
 
 
@@ -69,14 +72,15 @@ def why(
             f"Reason: {event.reasoning}",
             f"Rule:   {event.rule}",
             f"Digest: {'still shows it' if finding.in_digest else 'does not show it'}",
+            *([] if finding.on_branch else ["That cut was made for another version of the task's history."]),
         )
         print(printable("\n  ".join(" ".join(line.splitlines()) for line in account)), end="\n\n")
 
 
-def export(task: Task, store: options.Store = None, config: options.Config = None) -> None:
+def export(task: Task, cut_id: CutId = None, store: options.Store = None, config: options.Config = None) -> None:
     """Print a task's original history, through its last cut, as a request that `evict eval` reads."""
     from eviction_planner.core.formats.registry import FORMATS
 
     with options.open_store(config, store) as opened:
-        parts = opened.request(_head_cut_id(opened, task))
+        parts = opened.request(_stored_cut(opened, task, cut_id))
         print_json(FORMATS[parts.format].request(parts))

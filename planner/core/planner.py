@@ -108,7 +108,7 @@ class Planner:
         model = request["model"] = self._model(request)
         with self._tasks.locked(task_id) as task:
             task.goal = _checked_goal(goal)
-            task.observe(messages, model, request, format, pinned)
+            task.observe(messages, model, request, format, pinned, self._window_tokens(model))
             self._billing.check_steps(task)
             if is_chained(request):
                 cut, limits = None, watch.limits_for(task.facts, self.settings, None, watch.UNCALIBRATED)
@@ -159,7 +159,8 @@ class Planner:
         _check_count("max_output_tokens", max_output_tokens, least=LEAST_OUTPUT_TOKENS)
         with self._tasks.locked(task_id) as task:
             task.goal = _checked_goal(goal)
-            task.observe(messages, self._model(request), request, format, pinned)
+            model = self._model(request)
+            task.observe(messages, model, request, format, pinned, self._window_tokens(model))
 
             def draft() -> Draft:
                 limits = watch.limits_for(task.facts, self.settings, None, task.calibration)
@@ -176,7 +177,8 @@ class Planner:
         """Evicted text, by item id or by words. A receipt in place of the id names one call's own branch."""
         if isinstance(task_id, Receipt):
             count = counter_for(task_id.model).text
-            return recall.recall_on_branch(self.store, task_id.task_id, task_id.cut_id, query, max_tokens, count)
+            cut_id = task_id.cut_id or task_id.follows
+            return recall.recall_on_branch(self.store, task_id.task_id, cut_id, query, max_tokens, count)
         check_task_id(task_id)
         return recall.recall(self.store, task_id, query, max_tokens, counter_for(self.settings.model or "").text)
 
@@ -186,11 +188,11 @@ class Planner:
             recall.RECALL_TOOL, recall.RECALL_DESCRIPTION, deepcopy(recall.RECALL_PARAMETERS)
         )
 
-    def restore(self, task_id: str) -> list[Json]:
-        """The original messages, through the last cut on the latest call's branch. Empty if there has been none."""
+    def restore(self, task_id: str, cut_id: int | None = None) -> list[Json]:
+        """The original messages through that cut, or else through the task's last. Empty if there has been none."""
         check_task_id(task_id)
-        row = self.store.task(task_id)
-        return [*self.store.messages(row.head_cut_id).values()] if row and row.head_cut_id is not None else []
+        cut_id = self.store.stored_cut(task_id, cut_id)
+        return [] if cut_id is None else [*self.store.messages(cut_id).values()]
 
     def purge(self, task_id: str) -> None:
         """Erase all text stored under this name or id, or raise `NotFound`. The purge is itself logged."""
@@ -230,6 +232,9 @@ class Planner:
     def _renew_threads(self) -> None:
         """A pool starts no thread until it has work."""
         self._threads = ThreadPoolExecutor(_THREADS, "evict")
+
+    def _window_tokens(self, model: str) -> int:
+        return watch.window_of(facts_for(model), self.settings)
 
     def _model(self, request: Json) -> str:
         model = request.get("model") or self.settings.model

@@ -26,26 +26,29 @@ class ArchiveDelta(Frozen):
     messages: dict[int, Json]
     tools: list[Json]
     system: str | list[Json] | None
+    follows: int | None = None
 
     @classmethod
     def of(cls, task: Task) -> ArchiveDelta:
         branch, original = task.branch, task.branch.original
         settled = branch.fingerprint.replaces.length if branch.fingerprint else 0
-        archived = (
-            branch.fingerprint.seen.length
-            if branch.fingerprint and original.opens_with(branch.fingerprint.seen)
-            else settled
+        known = (branch.fingerprint.seen, branch.fingerprint.anchor) if branch.fingerprint else ()
+        archived = max(
+            settled, original.alignment.length, *(each.length for each in known if original.opens_with(each))
         )
+        edits = original.alignment.edits
         # The opening system messages may have changed since, as no hash covers them.
         opening = next((each.position for each in branch.own_messages if each.message.role != "system"), 0)
         return cls.model_construct(
             parent_id=branch.cut_id,
             seen=original.prefix(len(original)),
             hashes={length: original.hash(length) for length in range(settled, len(original) + 1)},
-            messages={
+            follows=task.follows,
+            messages={position: {} for position in edits}
+            | {
                 each.position: each.parsed.raw
                 for each in branch.own_messages
-                if not opening <= each.position < archived
+                if each.position in edits or not opening <= each.position < archived
             },
             tools=task.fields.tools_to_store,
             system=task.fields.system,
@@ -58,7 +61,12 @@ class ArchiveDelta(Frozen):
         return CutRecord.model_construct(
             cut=cut,
             fingerprint=CutFingerprint(
-                parent_id=self.parent_id, seen=self.seen, anchor=anchor, replaces=replaces, sent=sent
+                parent_id=self.parent_id,
+                seen=self.seen,
+                anchor=anchor,
+                replaces=replaces,
+                sent=sent,
+                follows=self.follows,
             ),
             layout=layout,
             messages=self.messages,

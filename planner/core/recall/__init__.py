@@ -4,6 +4,7 @@ from eviction_planner.core.recall.findings import why
 from eviction_planner.core.recall.tool import (
     NO_MATCH,
     NOTHING_EVICTED,
+    OUT_OF_REACH,
     RECALL_DESCRIPTION,
     RECALL_PARAMETERS,
     RECALL_TOOL,
@@ -14,6 +15,7 @@ from eviction_planner.core.recall.tool import (
 __all__ = [
     "NOTHING_EVICTED",
     "NO_MATCH",
+    "OUT_OF_REACH",
     "RECALL_DESCRIPTION",
     "RECALL_PARAMETERS",
     "RECALL_TOOL",

@@ -10,7 +10,6 @@ from eviction_planner.core.inventory.item import by_item, clipped
 from eviction_planner.core.recall.excerpts import in_order, most_that_fit
 from eviction_planner.core.recall.question import Answer
 from eviction_planner.core.recall.wrapper import Wrapper
-from eviction_planner.core.task.branch import place_hash
 from eviction_planner.core.task.tasks import Task
 from eviction_planner.core.watch import TokenLimits
 from eviction_planner.schemas.cuts import Cut, CutRecord, Event, Layout, RecallFingerprint, Slot
@@ -28,7 +27,7 @@ class Addition:
     def __init__(self, task: Task, answer: Answer, settings: Settings, store: Store, limits: TokenLimits) -> None:
         self._limits = limits
         self._task, self._answer, self._form = task, answer, task.history.form
-        self._turn, self._place = task.branch.own_messages[-1], place_hash(*task.branch.own_messages[-2:])
+        self._turn, self._place = task.branch.own_messages[-1], task.branch.place_hash(*task.branch.own_messages[-2:])
         self._wrapper = Wrapper(task, answer, settings, store, self._place)
         self._groups = [group for group in answer.groups if all(map(self._wrapper.has_place, group))]
         most_tokens = min(settings.recall_tokens, int(_ROOM_SHARE * _room_tokens(task, limits)))

@@ -16,7 +16,8 @@ _MARGIN_CHARACTERS = 80
 def why(store: Store, task_id: str, text: str) -> list[Finding]:
     """Each time that an item which held `text`, or has it as its id, lost something. Oldest first.
 
-    It follows the latest call's branch, with the task's plans and continuations. Case and spacing are ignored.
+    It follows the latest call's branch, with the task's plans and continuations. If those never removed the text,
+    it goes through the task's other branches, newest first. Case and spacing are ignored.
     """
     if not text.strip():
         raise InvalidSettings("Give some text to look for.")
@@ -24,7 +25,18 @@ def why(store: Store, task_id: str, text: str) -> list[Finding]:
     if task is None:
         raise NotFound(f"There is no task {task_id!r} in the store.")
     cut_ids = store.branch(task_id, task.head_cut_id)
-    digest = store.layout(cut_ids[-1]).digest if cut_ids else Digest()
+    findings = _on_branch(store, task_id, cut_ids, text, store.layout(cut_ids[-1]).digest if cut_ids else Digest())
+    searched = set(cut_ids)
+    for cut_id in [] if findings else reversed(store.cuts_with_history(task_id)):
+        if cut_id not in searched:
+            cut_ids = [each for each in store.branch(task_id, cut_id) if each not in searched]
+            searched.update(cut_ids)
+            if findings := _on_branch(store, task_id, cut_ids, text, Digest()):
+                return [each.model_copy(update={"on_branch": False}) for each in findings]
+    return findings
+
+
+def _on_branch(store: Store, task_id: str, cut_ids: list[int], text: str, digest: Digest) -> list[Finding]:
     pattern = _pattern(text)
     held = {block.item_id: around for block in store.blocks(cut_ids) if (around := _around(pattern, block.text))}
     shown = [excerpt.text for excerpt in joined(digest.excerpts)]

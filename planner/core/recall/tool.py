@@ -34,11 +34,18 @@ RECALL_PARAMETERS: Json = {
 }
 
 NOTHING_EVICTED = "Nothing has been evicted from this conversation."
+OUT_OF_REACH = (
+    "Text was evicted from another version of this conversation, and is still stored. "
+    "It is not shown, because the user may have edited or deleted it."
+)
+_EARLIER = "[From before this conversation was compacted. Its item ids are those of the history at the time.]"
 NO_MATCH = "No evicted text matches. Try other words, or an item id."
+_NOT_SEARCHED = "Other versions of this conversation are stored, and were not searched."
 
 _ITEM_QUERY = r"(?s)\[?m([0-9]{1,9})\]?(?:@([0-9]{1,12})|\s+(.+))?"
 _CHUNKS_READ = 40
-_HITS_A_CHUNK = 5
+_LEAST_HITS = 100
+_MOST_HISTORIES = 2
 _MOST_CHARACTERS_A_TOKEN = 16
 
 Count = Callable[[str], int]
@@ -61,19 +68,36 @@ def recall_on_branch(store: Store, task_id: str, cut_id: int | None, query: str,
 
 
 def _answer(store: Store, task_id: str, cut_id: int | None, query: str, max_tokens: int, count: Count) -> str:
-    cut_ids = store.branch(task_id, cut_id)
-    if not cut_ids:
-        return NOTHING_EVICTED
+    archives = [Archive(store, task_id, cut_ids) for cut_ids in store.lines(task_id, cut_id)]
+    if not archives:
+        return OUT_OF_REACH if store.cuts_with_history(task_id) else NOTHING_EVICTED
+    limit, line_characters = max(_CHUNKS_READ, max_tokens // 100), min(LINE_CHARACTERS, max_tokens)
     item = re.fullmatch(_ITEM_QUERY, query.strip())
-    blocks = store.blocks(cut_ids, int(item[1])) if item else []
-    if item and blocks and not item[3]:
-        return _page(blocks, int(item[2] or 0), max_tokens, count)
-    limit = max(_CHUNKS_READ, max_tokens // 100)
-    terms = Query(item[3] if item and blocks else query)
-    matches = matches_in(blocks, terms, limit) if blocks else store.matches(task_id, cut_ids, terms.lookups, limit)
-    ranking = Ranking(terms, matches, min(LINE_CHARACTERS, max_tokens))
-    context = Context(ranking, Archive(store, task_id, cut_ids))
-    groups = [*map(context.of, ranking.hits[: min(max_tokens, limit * _HITS_A_CHUNK)])]
+    for archive in archives if item else ():
+        if item and (blocks := store.blocks(archive.cut_ids, int(item[1]))):
+            if not item[3]:
+                return _page(blocks, int(item[2] or 0), max_tokens, count)
+            terms = Query(item[3])
+            return _best(Ranking(terms, matches_in(blocks, terms, limit), line_characters), archive, max_tokens, count)
+    terms = Query(query)
+    rankings = [Ranking(terms, each.matches(terms.lookups, limit), line_characters) for each in archives]
+    # Each history numbers its items afresh, so each is searched alone. Those that match best share the room.
+    matched = [max((len(hit.nearby_stems) for hit in each.hits), default=0) for each in rankings]
+    chosen = [index for index, terms_held in enumerate(matched) if terms_held == max(matched) > 0][:_MOST_HISTORIES]
+    parts = []
+    for index in reversed(chosen):
+        heading = f"{_EARLIER}\n" if index else "[From since then.]\n" if len(chosen) > 1 else ""
+        room_tokens = max(1, max_tokens // len(chosen) - (count(heading) + 1 if heading else 0))
+        parts.append(heading + _best(rankings[index], archives[index], room_tokens, count))
+    if parts:
+        return "\n".join(parts)
+    searched = {each for archive in archives for each in archive.cut_ids}
+    return NO_MATCH if searched.issuperset(store.cuts_with_history(task_id)) else f"{NO_MATCH} {_NOT_SEARCHED}"
+
+
+def _best(ranking: Ranking, archive: Archive, max_tokens: int, count: Count) -> str:
+    context = Context(ranking, archive)
+    groups = [*map(context.of, ranking.hits[: min(max_tokens, max(_LEAST_HITS, max_tokens // 10))])]
     show = partial(render, call_blocks=context.call_blocks)
     if fitting := most_that_fit(groups, lambda shown: count(show(chain(*shown))), max_tokens):
         return show(chain(*fitting))

@@ -86,8 +86,8 @@ class Billing:
 
     def _calibrated(self, receipt: Receipt, reported_tokens: int | None) -> Calibration | None:
         row = self._store.task(receipt.task_id)
-        if reported_tokens is None or receipt.cut_id != (row.head_cut_id if row else None):
-            return None  # the reading is of a request from before a cut
+        if reported_tokens is None or (row and self._was_cut_since(receipt, row.head_cut_id)):
+            return None
         known = row.calibrations.get(receipt.model, UNCALIBRATED) if row else UNCALIBRATED
         most_tokens = (
             _MOST_RATIO if known.counted_tokens else _MOST_FIRST_RATIO
@@ -97,6 +97,13 @@ class Billing:
         if not 0 < _LEAST_RATIO * receipt.raw_tokens <= reported_tokens <= min(most_tokens, window_tokens):
             return None
         return known.model_copy(update={"counted_tokens": receipt.raw_tokens, "reported_tokens": reported_tokens})
+
+    def _was_cut_since(self, receipt: Receipt, head_cut_id: int | None) -> bool:
+        """A continuation, a side call or another model's cut in between leaves the reading good."""
+        if head_cut_id is None or head_cut_id <= (receipt.head_cut_id or receipt.cut_id or 0):
+            return False
+        cut = self._store.cut(head_cut_id)
+        return (cut.kind, cut.model) == ("cut", receipt.model)
 
     def overflowed(self, receipt: Receipt, error: object) -> bool:
         """The task's ceiling comes down to what the provider takes, so that the next requests are under it too."""
@@ -127,6 +134,8 @@ def receipt_for(task: Task, limits: TokenLimits) -> Receipt:
         step=branch.turns + 1,
         request_hash=request_hash,
         cut_id=branch.cut_id,
+        head_cut_id=task.head_cut_id,
+        follows=task.follows,
         raw_tokens=load.tokens,
         tokens=limits.scale.corrected(load.tokens),
         stable_tokens=stable_tokens,

@@ -17,15 +17,18 @@ from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.recall import RECALL_TOOL
 from eviction_planner.core.scoring.session import Search, no_archive
+from eviction_planner.core.task.alignment import Aligner
 from eviction_planner.core.task.branch import Branch
+from eviction_planner.core.task.finding import Finder
 from eviction_planner.core.task.history import History, as_list
+from eviction_planner.core.task.succession import Succession, succession
 from eviction_planner.core.task.unsaved import Unsaved
 from eviction_planner.core.watch import UNCALIBRATED, Load, TokenLimits
 from eviction_planner.schemas.audit import TaskState
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Calibration, Receipt, TaskRow
 from eviction_planner.schemas.cuts import Layout, Trigger
-from eviction_planner.schemas.errors import InvalidSettings, StoreUnavailable
+from eviction_planner.schemas.errors import InvalidSettings, NotFound, StoreUnavailable
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
 from eviction_planner.store.forks import after_fork
@@ -60,15 +63,26 @@ class Task:
         self.charged_bytes = 0
         self._layouts: dict[int, Layout] = {}
         self._stale = True
+        self._window_tokens = 0
+        self._aligner = Aligner(store, self.history.form)
+        self._succession: tuple[int, Succession] | None = None
+        """What the history is to that cut. It holds for as long as the history only grows."""
         self._touched_at = 0.0
         self._is_cut_off = False
 
     def observe(
-        self, messages: object, model: str, request: Json, format_name: str | None, pinned: Iterable[int]
+        self,
+        messages: object,
+        model: str,
+        request: Json,
+        format_name: str | None,
+        pinned: Iterable[int],
+        window_tokens: int = 0,
     ) -> None:
         """Take in one call's arguments, and find the cut that is in force for them."""
         update = self.history.update(as_list(messages), request, format_name, partial=is_chained(request))
         self._stale |= not update.only_grew or model != self.model
+        self._window_tokens = window_tokens
         if update.first_edit is not None:
             self.changes.append(f"message {update.first_edit}")
         if model != self.model:
@@ -120,12 +134,24 @@ class Task:
     def _find_branch(self) -> None:
         is_stale, self._stale = self._stale, True  # stays so if the store fails below
         if is_stale or not self.branch.grow():
-            self.branch = Branch(self.history, self.counter, self.state, self._layout)
+            with waiting(briefly=True):
+                self.branch = Branch(self.history, self.counter, self.state, self._layout, finder := self._finder())
+            is_stale = finder.was_cut_short
+            self._succession = None
             used = {self.branch.cut_id, *self.branch.recalled.values()}
             unused = [each for each in self._layouts if each not in used]
             for cut_id in unused[: -_SPARE_LAYOUTS if self.state.fingerprints else None]:
                 del self._layouts[cut_id]
-        self._stale = False
+        self._stale = is_stale
+
+    def _finder(self) -> Finder:
+        if self._aligner.form is not self.history.form:
+            self._aligner = Aligner(self._store, self.history.form)
+        windows = self.state.windows.items()
+        too_deep = {
+            cut_id for cut_id, (model, tokens) in windows if model != self.model and tokens < self._window_tokens
+        }
+        return Finder(self.state, self._layout, self._aligner, too_deep)
 
     def _layout(self, cut_id: int) -> Layout:
         """An id is never given twice, so what was read stays true."""
@@ -134,16 +160,44 @@ class Task:
                 self._layouts[cut_id] = self._store.layout(cut_id)
         return self._layouts[cut_id]
 
+    @property
+    def head_cut_id(self) -> int | None:
+        """The cut that `recall` goes by after this call. A side call or a compaction leaves it where it was."""
+        stays = self._succeeds() in (Succession.SIDE_CALL, Succession.COMPACTION)
+        return self.row.head_cut_id if self.row and stays else self.branch.cut_id
+
+    @property
+    def follows(self) -> int | None:
+        """The last cut before the harness compacted this history, until the history has one of its own."""
+        return self.head_cut_id if self._succeeds() is Succession.COMPACTION else None
+
+    def _succeeds(self) -> Succession | None:
+        cut_id = self.row.head_cut_id if self.row else None
+        if cut_id is None or self.branch.cut_id is not None:
+            return None
+        if self._is_cut_off or self._stale:
+            return Succession.SIDE_CALL
+        if self._succession is None or self._succession[0] != cut_id:
+            try:
+                with waiting(briefly=True):
+                    entries, form = self.branch.own.entries, self.history.form
+                    found = succession(self._store, cut_id, entries, self.fields.system, form)
+            except StoreUnavailable, NotFound:  # no reason to stop a call that fits
+                return Succession.SIDE_CALL
+            self._succession = cut_id, found
+        return self._succession[1]
+
     def follow(self) -> None:
         """`recall` and `restore` follow the latest call's branch, and `purge --idle` goes by its time."""
         row = self.row
         if row is None or self._is_cut_off or self.state.version is None:
             return
+        head_cut_id = self.head_cut_id
         is_idle = time.time() - max(row.active_at, self._touched_at) > _ACTIVITY_SECONDS
-        if is_idle or row.head_cut_id != self.branch.cut_id:
+        if is_idle or row.head_cut_id != head_cut_id:
             self._touched_at = time.time()
             with suppress(StoreUnavailable):  # no reason to stop a call that fits
-                self._store.follow(self.id, self.branch.cut_id)
+                self._store.follow(self.id, head_cut_id)
 
     @property
     def calibration(self) -> Calibration:

@@ -49,6 +49,6 @@ async def why(task_id: str, text: str, scope: Reader, planner: ThePlanner) -> Re
 
 
 @router.get("/restore", response_model=bodies.Restored)
-async def restore(task_id: str, scope: Reader, planner: ThePlanner) -> Response:
-    """The original messages, through the last cut."""
-    return await planner.offload(lambda: JsonReply({"messages": planner.restore(scope.task_id(task_id))}))
+async def restore(task_id: str, scope: Reader, planner: ThePlanner, cut_id: int | None = None) -> Response:
+    """The original messages, through that cut or the last one."""
+    return await planner.offload(lambda: JsonReply({"messages": planner.restore(scope.task_id(task_id), cut_id)}))
