@@ -14,6 +14,7 @@ from eviction_planner.core.digest.candidates import CandidateLines
 from eviction_planner.core.digest.features import Columns, Features
 from eviction_planner.core.digest.term_matrix import Floats
 from eviction_planner.core.digest.terms import WORDING_MARK, Kind, Vocabulary
+from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.formats.request_fields import output_limit
 from eviction_planner.core.loop import conclude
 from eviction_planner.core.scoring.session import HistorySession
@@ -74,7 +75,8 @@ def _candidates(meter: Meter, window_tokens: int) -> Iterator[tuple[int, Candida
     with scratch_planner(Settings(model=_AGENT_MODEL, context_limit=window_tokens, scorer_model=None)) as planner:
         policy, recording = Planned(meter, planner), meter.recording
         task = Task(REPLAY_TASK, planner.store, Unsaved(planner.store))
-        limits = limits_for(meter.facts, planner.settings, output_limit(recording.fields), UNCALIBRATED)
+        output_tokens = output_limit(recording.fields, FORMATS[recording.format])
+        limits = limits_for(meter.facts, planner.settings, output_tokens, UNCALIBRATED)
         for length in recording.call_positions:
             # Our own view of the task is from before the call, so the same cut can be decided again from it.
             task.observe(recording.messages[:length], _AGENT_MODEL, recording.fields, recording.format, ())

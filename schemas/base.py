@@ -8,7 +8,7 @@ Json = dict[str, Any]
 MAX_COUNT = 10**12
 """Of tokens or turns. Sums of such counts still fit a database's integers."""
 
-FormatName = Literal["chat", "anthropic", "responses"]
+FormatName = Literal["chat", "anthropic", "responses", "gemini", "bedrock"]
 
 
 class Frozen(BaseModel):

@@ -114,7 +114,8 @@ def _as_request(document: Json) -> Json | None:
         return read_swe_agent(document)
     if "responses_create_params" in document:
         return read_rollout(document)
-    return document if "messages" in document or isinstance(document.get("input"), list | str) else None
+    is_request = "messages" in document or isinstance(document.get("input"), list | str)
+    return document if is_request or isinstance(document.get("contents"), list) else None
 
 
 def notes_of(request: Json) -> tuple[str, ...]:

@@ -24,7 +24,8 @@ TaskId = Annotated[str | None, typer.Option("--task-id", help="The task's name i
 Goal = Annotated[str | None, typer.Option("--goal", help="What to score against. By default, the first user turn.")]
 Pins = Annotated[list[int] | None, typer.Option("--pin", metavar="INDEX", help="A message that stays. Repeatable.")]
 Format = Annotated[
-    Literal["chat", "anthropic", "responses"] | None, typer.Option("--format", help="By default, detected.")
+    Literal["chat", "anthropic", "responses", "gemini", "bedrock"] | None,
+    typer.Option("--format", help="By default, detected."),
 ]
 
 

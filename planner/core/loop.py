@@ -80,6 +80,7 @@ class Loop:
     def _watch(self, task: Task, output_tokens: int | None) -> tuple[TokenLimits, list[Trigger]]:
         """Step 1: every reason to cut now."""
         limits = watch.limits_for(task.facts, self._settings, output_tokens, task.calibration)
+        limits = watch.before_clearing(limits, task.fields.clearing_tokens)
         return limits, watch.triggers(task.load, limits, task.facts, self._settings)
 
     def _take_inventory(

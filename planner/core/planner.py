@@ -17,7 +17,7 @@ from eviction_planner.core.cut.record import ArchiveDelta
 from eviction_planner.core.fit import Fit
 from eviction_planner.core.formats.cache_markers import place_markers
 from eviction_planner.core.formats.plain import canonical, hash_of
-from eviction_planner.core.formats.registry import format_named
+from eviction_planner.core.formats.registry import format_named, model_named_in
 from eviction_planner.core.formats.request_fields import is_chained, output_limit
 from eviction_planner.core.log import AuditLog
 from eviction_planner.core.loop import Loop
@@ -105,7 +105,7 @@ class Planner:
         `cache_markers=False` is for a caller that places its own afterwards.
         """
         request = {name: value for name, value in request.items() if name != "tools" or value is not None}
-        model = request["model"] = self._model(request)
+        model = self._model(request)
         with self._tasks.locked(task_id) as task:
             task.goal = _checked_goal(goal)
             task.observe(messages, model, request, format, pinned, self._window_tokens(model))
@@ -113,14 +113,15 @@ class Planner:
             if is_chained(request):
                 cut, limits = None, watch.limits_for(task.facts, self.settings, None, watch.UNCALIBRATED)
             else:
-                cut, limits = self._loop.run(task, output_limit(request))
+                cut, limits = self._loop.run(task, output_limit(request, task.history.form))
             task.follow()
             receipt = receipt_for(task, limits)
             self._billing.charge(task, receipt)
             sent, form = task.branch.outgoing(messages), task.history.form
             if cache_markers and self.settings.cache_markers:
                 place_markers(task.prompt, task.facts.cache, sent, request)
-            request[form.messages_field] = sent
+            request.pop("model", None)
+            request |= {form.model_field: model, form.messages_field: sent}
             return Fit(sent, request, form.name, cut, task.branch.origins.copy(), receipt, self._billing)
 
     async def afit(self, messages: Sequence[Any], *, task_id: str, **arguments: Any) -> Fit:
@@ -237,7 +238,7 @@ class Planner:
         return watch.window_of(facts_for(model), self.settings)
 
     def _model(self, request: Json) -> str:
-        model = request.get("model") or self.settings.model
+        model = model_named_in(request) or self.settings.model
         if not isinstance(model, str):
             raise InvalidSettings("Name the agent's model, such as gpt-4o, in the settings or in the request.")
         return model

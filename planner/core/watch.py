@@ -12,6 +12,7 @@ from eviction_planner.schemas.settings import Settings
 
 DEFAULT_RESERVE_SHARE = 0.05
 BYTES_MARK_SHARE = 0.9
+_CLEARING_SHARE = 0.95
 _LEAST_ROOM_SHARE = 0.04
 _STEADYING_TOKENS = 2_000
 UNCALIBRATED = Calibration()
@@ -67,6 +68,7 @@ class Load(NamedTuple):
     size_bytes: int
     image_count: int
     result_counts: Mapping[str, int]
+    longest_edge_px: int = 0
 
 
 def window_of(facts: ModelFacts, settings: Settings) -> int:
@@ -100,8 +102,17 @@ def most_bytes(facts: ModelFacts, limits: TokenLimits) -> int | None:
     return limits.ceiling_bytes or facts.max_request_bytes
 
 
-def most_images(facts: ModelFacts, settings: Settings) -> int | None:
-    return min(filter(None, (settings.max_images, facts.max_images)), default=None)
+def before_clearing(limits: TokenLimits, clearing_tokens: int | None) -> TokenLimits:
+    """Where the provider would clear old results, and the digest with them, our own cut comes first."""
+    if clearing_tokens is None:
+        return limits
+    return limits._replace(
+        high_tokens=min(limits.high_tokens, limits.scale.raw(int(_CLEARING_SHARE * clearing_tokens)))
+    )
+
+
+def most_images(facts: ModelFacts, settings: Settings, longest_edge_px: int) -> int | None:
+    return min(filter(None, (settings.max_images, facts.most_images(longest_edge_px))), default=None)
 
 
 def triggers(load: Load, limits: TokenLimits, facts: ModelFacts, settings: Settings) -> list[Trigger]:
@@ -111,7 +122,7 @@ def triggers(load: Load, limits: TokenLimits, facts: ModelFacts, settings: Setti
         due.append("overflow" if limits.after_overflow and load.tokens > limits.limit_tokens else "watermark")
     if (limit_bytes := most_bytes(facts, limits)) and load.size_bytes > BYTES_MARK_SHARE * limit_bytes:
         due.append("bytes")
-    if load.image_count and load.image_count > (most_images(facts, settings) or load.image_count):
+    if load.image_count and load.image_count > (most_images(facts, settings, load.longest_edge_px) or load.image_count):
         due.append("images")
     if any(load.result_counts.get(tool, 0) > most for tool, most in settings.max_results.items()):
         due.append("results")
@@ -126,8 +137,8 @@ def refusal(load: Load, limits: TokenLimits, facts: ModelFacts) -> str | None:
     """Why the provider would refuse a request of this size, if it would."""
     if load.tokens > limits.limit_tokens:
         return too_many_tokens(limits.scale.corrected(load.tokens), limits.scale.corrected(limits.limit_tokens))
-    if facts.max_images and load.image_count > facts.max_images:
-        return f"it holds {load.image_count} images, and the provider takes {facts.max_images}"
+    if (most := facts.most_images(load.longest_edge_px)) and load.image_count > most:
+        return f"it holds {load.image_count} images, and the provider takes {most}"
     if (limit_bytes := most_bytes(facts, limits)) and load.size_bytes > limit_bytes:
         return f"it is {load.size_bytes:,} bytes, and the provider takes {limit_bytes:,}"
     return None

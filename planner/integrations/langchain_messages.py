@@ -14,6 +14,7 @@ from langchain_core.messages import (
 )
 
 from eviction_planner.core.fit import Fit
+from eviction_planner.core.formats.base import program_of
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.integrations import chat
 from eviction_planner.schemas.base import Json
@@ -49,8 +50,12 @@ def to_dict(message: AnyMessage) -> Json:
 
 
 def _calls(message: AIMessage) -> list[Json]:
+    uses = [block | (block.get("extras") or {}) for block in blocks_of(message) if isinstance(block, dict)]
+    callers = {use.get("call_id") or use.get("id"): use["caller"] for use in uses if program_of(use)}
     parsed = [
-        chat.call(call["id"], call["name"], json.dumps(call["args"], ensure_ascii=False, default=str))
+        chat.call(
+            call["id"], call["name"], json.dumps(call["args"], ensure_ascii=False, default=str), callers.get(call["id"])
+        )
         for call in message.tool_calls
     ]
     return parsed + [chat.call(call["id"], call["name"], call["args"] or "") for call in message.invalid_tool_calls]
@@ -67,6 +72,10 @@ def _block(block: str | Json) -> Json | None:
         return chat.text(block["text"])
     if kind == "non_standard":
         return _block(block["value"])
+    if kind == "server_tool_call":
+        return chat.server_call(block.get("id", ""), block.get("name", ""), block.get("args"))
+    if kind == "server_tool_result":
+        return chat.server_result(block.get("tool_call_id", ""), block.get("output"))
     if kind == "reasoning":
         visible = block.get("reasoning") or "\n".join(part.get("text", "") for part in block.get("summary") or ())
         sealed = block | extras
@@ -106,6 +115,10 @@ def _added(sent: Json) -> AnyMessage:
 
 
 def _edited(message: AnyMessage, sent: Json) -> AnyMessage:
+    if isinstance(message, AIMessage) and (gone := {call["id"] for call in _calls(message)} - chat.call_ids(sent)):
+        calls = [call for call in message.tool_calls if call["id"] not in gone]
+        blocks = [each for each in blocks_of(message) if isinstance(each, str) or each.get("id") not in gone]
+        message = message.model_copy(update={"tool_calls": calls, "content": blocks})
     match list(chat.carry_edits(blocks_of(message), _block, sent)):
         case [str(text)]:
             return message.model_copy(update={"content": text})

@@ -185,11 +185,11 @@ def _block(piece: object) -> Json | None:
         case ai.UploadedFile():
             return chat.media(piece.media_type, "")
         case ai.NativeToolCallPart():
-            return {"type": piece.part_kind, "name": piece.tool_name, "input": _arguments(piece)}
+            return chat.server_call(piece.tool_call_id, piece.tool_name, _arguments(piece))
         case ai.NativeToolReturnPart():
-            return {"type": piece.part_kind, "content": piece.model_response_str()}
+            return chat.server_result(piece.tool_call_id, piece.model_response_str())
         case ai.CompactionPart():
-            return {"type": piece.part_kind, "content": piece.content}
+            return {"type": "compaction", "content": piece.content, "encrypted_content": piece.encrypted_content}
     return None
 
 

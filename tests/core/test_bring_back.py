@@ -9,9 +9,10 @@ from functools import partial
 import pytest
 
 from eviction_planner import ReviewPending
-from support import replies, wire
+from support import replies, validity, wire
 from support.harness import assert_accepted, text_of
 from support.histories import DIALECTS, FORMATS, prose, results, talk, tool, tool_loop, tool_round, user
+from support.native import Translator
 from support.replies import Call, Reply
 
 FACT = "the spare key hangs behind the boiler"
@@ -68,16 +69,20 @@ def ask(planner, history, question=QUESTION, **request):
 @pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: "-".join(filter(None, dialect)))
 def test_a_tools_text_comes_back_in_a_result_and_later_requests_keep_it(planner_for, dialect, declared):
     format, planner = dialect.format, planner_for(dialect.model, 4000)
-    history, request = job(format), {"tools": [tool(format, declared)], "format": format}
+    history = job(format)
     asked = [*history, user(QUESTION)]
     later = [*asked, *talk(format, "next", "Behind the boiler.", "Thanks.")]
-    fits = [planner.fit(each, task_id="task", **request) for each in (history[:-1], asked, later)]
+    translator = Translator(dialect.native)
+    fields = translator.fields({"model": dialect.model, "tools": [tool(format, declared)]})
+    fields["format"] = dialect.native or format
+    fits = [planner.fit(translator.messages(each), task_id="task", **fields) for each in (history[:-1], asked, later)]
+    requests = [translator.read_request(fit.request) for fit in fits]
 
     assert [FACT in text_of(fit.messages) for fit in fits] == [False, True, True]
-    assert_accepted(fits[1:])
-    wire.assert_stable([fit.request for fit in fits])
-    assert wire.unmarked(fits[1].messages[-1]) == asked[-1]
-    (holder,) = [message for message in fits[1].messages if FACT in text_of(message)]
+    assert [validity.problems(fit.format, fit.request, dialect.model) for fit in fits[1:]] == [[], []]
+    wire.assert_stable(requests)
+    assert wire.unmarked(wire.messages_of(requests[1])[-1]) == asked[-1]
+    (holder,) = [message for message in wire.messages_of(requests[1]) if FACT in text_of(message)]
     assert holder.get("role") == "tool" or holder.get("output") or holder["content"][0]["type"] == "tool_result"
 
 

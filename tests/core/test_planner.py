@@ -204,7 +204,7 @@ def test_a_long_run_keeps_an_early_constraint_and_each_cut_frees_its_share(plann
         ([*TASK, "hello"], r"messages\[1\] is a str"),
         ([*TASK, {"role": "bot", "content": "hi"}], r"messages\[1\] has the role 'bot'"),
         ([user(42)], r"messages\[0\] needs a string or a list of objects in `content`, and has int"),
-        ([{"role": "user", "parts": [{"text": "hi"}]}], "has no `content`"),
+        ([{"role": "user", "text": "hi"}], "has no `content`"),
         ([{"type": "human", "data": {"content": "hi"}}], "No message has a `role`"),
         ([user("hi") | {"seed": 10**5000}], "number too long"),
         ([user(b"bytes")], "holds a bytes"),

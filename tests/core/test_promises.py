@@ -23,7 +23,8 @@ from hypothesis import strategies as st
 from eviction_planner import CannotFit, Planner, PlannerError, StoreUnavailable
 from support import histories, validity, wire
 from support.harness import Harness
-from support.histories import FORMATS, KINDS_OF_RUN, random_run
+from support.histories import KINDS_OF_RUN, random_run
+from support.native import Translator
 
 RUNS = int(os.environ.get("PROMISE_RUNS", 1))
 SEED = int(os.environ.get("PROMISE_SEED", 0))
@@ -172,11 +173,13 @@ def test_immutable_content_past_the_window_is_refused_and_not_cut(bench, run):
 
 @in_every_run
 def test_a_provider_that_accepts_the_history_accepts_the_request(bench, run):
-    format = run.dialect.format
+    format = run.dialect.native or run.dialect.format
     for exchange in bench.exchanges(run):
         key = "input" if format == "responses" else "messages"
-        answered = {**exchange.request, key: [*exchange.sent, *exchange.awaited]}
+        answered = Translator(format).request({**exchange.request, key: [*exchange.sent, *exchange.awaited]})
         assert validity.problems(format, answered, run.dialect.model) == []
+        if format == "gemini" and not exchange.awaited:  # its signatures and names do not outlast the translation
+            assert validity.problems(format, exchange.fit.request, run.dialect.model) == []
 
 
 @in_every_run
@@ -323,7 +326,8 @@ def test_every_cut_is_logged_and_the_originals_can_be_restored(bench, run):
         logged = sorted(planner.store.cuts(task_id=harness.task_id, limit=100), key=lambda cut: cut.id)
         assert [(cut.id, cut.events) for cut in logged] == [(one.fit.cut.id, one.fit.cut.events) for one in cutting]
         for exchange in cutting[-1:]:
-            assert wire.unmarked(planner.restore(harness.task_id)) == wire.unmarked(exchange.original)
+            restored = Translator(run.dialect.native).read_messages(planner.restore(harness.task_id))
+            assert wire.unmarked(restored) == wire.unmarked(exchange.original)
 
 
 @in_every_seventh_run(5)
@@ -364,8 +368,14 @@ def test_nothing_is_shared_with_the_network_or_other_users_and_no_key_is_kept(tm
         mock.patch("socket.getaddrinfo") as lookup,
     ):
         planner = bench.planner(run)
-        history = [*run.opening, *histories.tool_loop(run.dialect.format, 40)]
-        fit = planner.fit(history, task_id="private", api_key=key, extra_headers={"x-api-key": key}, **run.fields)
+        translator = Translator(run.dialect.native)
+        history = translator.messages([*run.opening, *histories.tool_loop(run.dialect.format, 40)])
+        keys = {
+            "api_key": key,
+            "extra_headers": {"x-api-key": key},
+            "config": {"http_options": {"headers": {"k": key}}},
+        }
+        fit = planner.fit(history, task_id="private", **keys, **translator.fields(run.fields))
         assert fit.cut
         assert {stat.S_IMODE(path.stat().st_mode) for path in bench.folder.iterdir()} == {0o600}
         assert key.encode() not in bench.stored_bytes()
@@ -380,7 +390,7 @@ def places(value):
             yield from places(child)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ["chat", "anthropic", "responses", "gemini", "bedrock"])
 @seed(SEED)
 @settings(  # shrinking one takes minutes
     max_examples=12 * RUNS,
@@ -391,12 +401,15 @@ def places(value):
 )
 @given(data=st.data())
 def test_any_json_anywhere_in_a_request_is_accepted_or_refused_with_our_own_error(bench, format, data):
-    kinds = [(dialect, style) for dialect, style in KINDS_OF_RUN if dialect.format == format]
+    kinds = [(dialect, style) for dialect, style in KINDS_OF_RUN if (dialect.native or dialect.format) == format]
     run = random_run(*data.draw(st.sampled_from(kinds)), data.draw(st.integers(0, 1000)), giants=False)
     turns = run.turns()[:3]
     messages = [*run.opening, *(message for turn in turns for message in (*turn.said, *turn.heard))]
-    messages += histories.tool_round(format, 99, histories.prose("tool99", data.draw(st.sampled_from([1, 300]))))
-    request = json.loads(json.dumps({"messages": messages, "thinking": None, "max_tokens": None, **run.fields}))
+    messages += histories.tool_round(
+        run.dialect.format, 99, histories.prose("tool99", data.draw(st.sampled_from([1, 300])))
+    )
+    messages, fields = Translator(format).messages(messages), Translator(format).fields(run.fields)
+    request = json.loads(json.dumps({"messages": messages, "thinking": None, "max_tokens": None, **fields}))
     options = list(places(request))
     for _ in range(data.draw(st.integers(1, 3))):
         holder, key = options[data.draw(st.integers(0, len(options) - 1))]

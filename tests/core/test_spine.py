@@ -11,7 +11,7 @@ from support.scorer import ScriptedScorer, plan
 from support.working import Agent
 
 
-@pytest.fixture(params=FORMATS)
+@pytest.fixture(params=MODELS)
 def agent_with(planner_for, request):
     def start(context_limit=5000, **settings):
         return Agent(planner_for(MODELS[request.param], context_limit, **settings), request.param)
@@ -126,7 +126,7 @@ def test_a_persons_words_inside_a_result_stay_and_stay_in_a_result(agent, tool, 
     agent.calls("bash", {"command": "make rota"}, "built")
     for sent in agent.after_each_cut():
         assert in_order(sent, "Fill every day?", "Leave Fridays free for teaching")
-        assert not any("Fridays" in str(each["content"]) for each in agent.fit.messages if is_typed(each))
+        assert not any("Fridays" in str(each["content"]) for each in agent.messages if is_typed(each))
 
 
 def is_typed(message):

@@ -9,7 +9,7 @@ from support.docs import examples, run_examples
 PAGE = "docs/integrations.md"
 SET_UP, CALLBACK = "What they share", "LiteLLM proxy and router"
 # The frameworks' own test files run them for sixty calls. For the rest, these examples are the agent.
-PAGES = {"LiteLLM SDK": 60, "The openai client": 60, "The anthropic client": 60}
+PAGES = {"LiteLLM SDK": 60, **{f"The {name} client": 60 for name in ("openai", "anthropic", "google-genai", "boto3")}}
 
 
 @pytest.mark.parametrize("heading", sorted(examples(PAGE).keys() - {SET_UP, CALLBACK}))

@@ -13,6 +13,7 @@ OFFLINE = {
     "LANGCHAIN_TRACING_V2": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "true",
     "PYDANTIC_AI_NO_BANNER": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
 }
@@ -39,6 +40,15 @@ def run_examples(page, provider, folder, *, headings=None, names=None, settings=
         "ANTHROPIC_BASE_URL": provider.url,
         "OPENAI_API_KEY": "none",
         "ANTHROPIC_API_KEY": "none",
+        "GOOGLE_GEMINI_BASE_URL": provider.url,
+        "GOOGLE_API_KEY": "none",
+        "GOOGLE_GENAI_USE_VERTEXAI": "false",
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": provider.url,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": "none",
+        "AWS_SECRET_ACCESS_KEY": "none",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "EVICT_STORE": f"sqlite:///{folder}/examples.db",
         **{f"EVICT_{name.upper()}": str(value) for name, value in (settings or {}).items()},
     }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from uuid import uuid4
 
 from support import validity, wire
+from support.native import Translator
 
 
 @dataclass
@@ -17,7 +18,7 @@ class Exchange:
     """The history as it would be if nothing had been cut."""
     fit: object
     request: dict
-    """A copy of `fit.request`, taken at once."""
+    """A copy of `fit.request`, taken at once. Like the other fields, it has Gemini's or Bedrock's as Anthropic's."""
     awaited: list
     """The results still to come, when the history ends in calls."""
     newest: list
@@ -38,6 +39,7 @@ class Harness:
         self.planners = planners
         self.replaces = replaces
         self.task_id = task_id or uuid4().hex
+        self.translator = Translator(run.dialect.native, takes_bytes=True)
         self.history = run.opening
         self.original = run.opening
         self.immutable = [message for message in run.opening if message["role"] != "assistant"]
@@ -65,17 +67,19 @@ class Harness:
         return self.exchanges
 
     def call(self, awaited=()):
-        given, fields = self._with_moving_marker(), self.run.fields
-        before = copy.deepcopy([given, fields])
+        given, dialect = self._with_moving_marker(), self.run.dialect
+        passed, fields = self.translator.messages(given), self.translator.fields(self.run.fields)
+        before = copy.deepcopy([passed, fields])
         pinned, self._unpinned = self._unpinned, []
         fit = next(self.planners).fit(
-            given, task_id=self.task_id, pinned=pinned, format=self.run.dialect.format, **fields
+            passed, task_id=self.task_id, pinned=pinned, format=dialect.native or dialect.format, **fields
         )
-        assert [given, fields] == before, "the caller's objects were changed"
+        assert [passed, fields] == before, "the caller's objects were changed"
         state = (list(awaited), list(self.newest), list(self.immutable), list(self.person))
-        self.exchanges.append(Exchange(given, list(self.original), fit, copy.deepcopy(fit.request), *state))
+        request = self.translator.read_request(copy.deepcopy(fit.request))
+        self.exchanges.append(Exchange(given, list(self.original), fit, request, *state))
         if self.replaces:
-            self.history = list(fit.messages)
+            self.history = list(self.translator.read_messages(fit.messages))
         return self.exchanges[-1]
 
     def _append(self, messages, pinned):
@@ -88,7 +92,11 @@ class Harness:
         self.newest += messages
 
     def _with_moving_marker(self):
-        if self.run.markers != "moving" or self.run.dialect.format != "anthropic":
+        if (
+            self.run.markers != "moving"
+            or self.run.dialect.format != "anthropic"
+            or "claude" not in self.run.dialect.model
+        ):
             return list(self.history)
         *earlier, last = (_without_markers(message) for message in self.history)
         *blocks, final = wire.blocks_of(last)

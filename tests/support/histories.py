@@ -1,4 +1,4 @@
-"""Synthetic agent runs in all three formats: plain builders, and seeded random runs made of them.
+"""Synthetic agent runs in every format: plain builders, and seeded random runs made of them.
 
 Every line says who wrote it (`tool7x3`, `agent7x0`, `person7x0`), so a test can tell where text has gone.
 """
@@ -18,6 +18,7 @@ from support.replies import Call, Reply
 
 FORMATS = ("chat", "anthropic", "responses")
 MODELS = {"chat": "gpt-4o", "anthropic": "claude-sonnet-4-5", "responses": "gpt-5"}
+MODELS |= {"gemini": "gemini-3.1-pro-preview", "bedrock": "us.anthropic.claude-sonnet-4-6"}
 PINNED_TOOL = "load_rules"
 ODD_TEXTS = (
     "請求書の合計は四万二千円です。担当者に確認してください。",
@@ -113,6 +114,8 @@ class Dialect(NamedTuple):
     model: str
     thinking: str | None = None
     """"enabled" is Anthropic's manual mode. Any other value lets the model think at any step."""
+    native: str | None = None
+    """Gemini's and Bedrock's runs are written as Anthropic's, and translated at each call."""
 
 
 DIALECTS = (
@@ -129,6 +132,10 @@ DIALECTS = (
     Dialect("responses", "gpt-5", "adaptive"),
     Dialect("responses", "gpt-5.6", "adaptive"),
     Dialect("responses", "gpt-4o"),
+    Dialect("anthropic", "gemini-3.1-pro-preview", "adaptive", "gemini"),
+    Dialect("anthropic", "us.anthropic.claude-opus-5-5", "adaptive", "bedrock"),
+    Dialect("anthropic", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", "enabled", "bedrock"),
+    Dialect("anthropic", "us.amazon.nova-pro-v1:0", None, "bedrock"),
 )
 STYLES = ("tools", "observations", "screenshots")
 KINDS_OF_RUN = tuple(
@@ -156,6 +163,7 @@ TRAITS = (
     "long_speech",
 )  # fmt: skip
 _LASTING = frozenset({"system", "pin_result", "pin_turn", "pin_tool", "pin_prefix"})
+_LACKING = {"gemini": {"server_tool", "system"}, "bedrock": {"server_tool"}}
 _BULKY = frozenset({"image", "long_person", "long_speech"})
 
 
@@ -202,7 +210,7 @@ class Run:
     @property
     def fields(self):
         """The rest of the request."""
-        format, model, thinking = self.dialect
+        format, model, thinking, native = self.dialect
         fields = {"model": model, "x_vendor_field": {"kept": [1, None]}}
         if self.style != "observations":
             fields["tools"] = [tool(format, name) for name in ("read", "todo_write", PINNED_TOOL)]
@@ -211,7 +219,7 @@ class Run:
         if format == "anthropic":
             fields |= {"system": self._system} if self.system_lines else {}
             fields |= {"thinking": {"type": thinking}} if thinking else {}
-            fields |= {"cache_control": {"type": "ephemeral"}} if self.markers == "top" else {}
+            fields |= {"cache_control": {"type": "ephemeral"}} if self.markers == "top" and not native else {}
         return fields
 
     @property
@@ -242,7 +250,7 @@ class _Writer:
     """Turns steps into messages, leaving out each trait that the model would refuse where it stands."""
 
     def __init__(self, run):
-        self.format, self.model, self.thinking = run.dialect
+        self.format, self.model, self.thinking, self.native = run.dialect
         self.style = run.style
         self.image = png(run.screenshot_px, run.screenshot_px) if run.style == "screenshots" else png()
         self.opens_turn = True
@@ -251,7 +259,7 @@ class _Writer:
         self.follows_system = False
 
     def turn(self, number, step):
-        step = self._within_bounds(step)
+        step = self._within_bounds(replace(step, traits=step.traits - _LACKING.get(self.native, set())))
         has_calls = step.calls and self.style != "observations"
         calls = self._calls(number, step) if has_calls else []
         said = self._said(number, step, calls)
@@ -295,7 +303,7 @@ class _Writer:
         said = replies.turn(self.format, Reply(text, calls, prose(f"thought{number}", 2) if thinks else ""), number)
         if "unknown" in step.traits:
             said[-1]["x_trace"] = {"span": number}
-        if "gemini" in self.model and calls:
+        if "gemini" in self.model and calls and not self.native:
             said[0]["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": f"c2lnbmVk{number}"}}
         if self.format == "anthropic":
             self._add_anthropic_blocks(number, step, said[0]["content"], calls)
@@ -354,9 +362,12 @@ class _Writer:
     def _interject(self, number, step, turn):
         if "mistral" in self.model:
             return
+        if self.native == "bedrock":  # its sides must take turns, so a person's words go beside the results
+            has_results = step.calls and self.style != "observations"
+            step = replace(step, traits=step.traits - ({"pin_prefix"} if has_results else {"pin_prefix", "person"}))
         if "person" in step.traits and self.style != "observations":
             turn.person.append(text := prose(f"person{number}b", step.lines if "long_person" in step.traits else 1))
-            if self.format == "anthropic" and step.calls and "says" in step.traits:
+            if self.native == "bedrock" or (self.format == "anthropic" and step.calls and "says" in step.traits):
                 turn.heard[0]["content"].append(text_part(self.format, text))
             else:
                 turn.heard.append(user(text))

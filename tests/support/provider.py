@@ -10,20 +10,26 @@ assert_stable(provider.bodies, cuts=[12, 21])
 """
 
 import json
+import re
 import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import accumulate
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from support import replies, validity, wire
+from support.native import Translator
 from support.replies import Call, Raw, Reply
 from support.wire import assert_stable, moved_prefixes
 
 __all__ = ["Call", "Raw", "Received", "Reply", "ScriptedProvider", "assert_stable", "moved_prefixes"]
 
 FORMATS = {"/v1/chat/completions": "chat", "/v1/messages": "anthropic", "/v1/responses": "responses"}
+NATIVE_ROUTES = {
+    "gemini": re.compile(r"/v1\w*/(?:.+/)?models/(.+):(generateContent|streamGenerateContent)"),
+    "bedrock": re.compile(r"/model/(.+)/(converse)"),
+}
 LOOKBACK = 20
 POLL_SECONDS = 0.01
 
@@ -37,6 +43,7 @@ class Received:
     """Names are in lower case."""
     raw: bytes
     body: dict | None = None
+    """Gemini's or Bedrock's is translated to Anthropic's."""
     step: int = 0
     """How many requests the script was given before this one."""
     tokens: int = 0
@@ -47,7 +54,14 @@ class Received:
 
     @property
     def format(self):
-        return FORMATS.get(urlsplit(self.path).path) if self.method == "POST" else None
+        path = urlsplit(self.path).path
+        native = next((name for name, route in NATIVE_ROUTES.items() if route.fullmatch(path)), None)
+        return FORMATS.get(path, native) if self.method == "POST" else None
+
+    @property
+    def model_in_path(self):
+        route = NATIVE_ROUTES.get(self.format)
+        return route and unquote(route.fullmatch(urlsplit(self.path).path)[1])
 
 
 class ScriptedProvider:
@@ -97,7 +111,7 @@ class ScriptedProvider:
                 return Raw(200, {"object": "list", "data": [{"id": "gpt-4o", "object": "model"}]})
             return replies.error("chat", 404, f"Unknown path {received.path}")
         if refusal := self._refusal(received):
-            received.refusal = refusal.body["error"]["message"]
+            received.refusal = refusal.body.get("error", refusal.body)["message"]
             return self._as_sent(refusal, received)
         with self._lock:
             received.step, self._steps = self._steps, self._steps + 1
@@ -108,14 +122,17 @@ class ScriptedProvider:
         messages = replies.turn(received.format, reply, received.step)
         bill = replies.Bill(received.tokens, received.cached_tokens, written_tokens, max(1, wire.tokens(messages)))
         body = replies.response(received.format, received.body, messages, bill, received.step)
-        if received.body.get("stream"):
+        if received.body.get("stream") or ":streamGenerateContent" in received.path:
             return replies.stream(received.format, received.body, body), reply
         return Raw(200, body)
 
     def _refusal(self, received):
         try:
             received.body = body = json.loads(received.raw)
-            problems = validity.problems(received.format, body, body["model"])
+            if model := received.model_in_path:
+                body["modelId" if received.format == "bedrock" else "model"] = model
+            problems = validity.problems(received.format, body, model or body["model"])
+            received.body = body = body if problems else Translator(received.format).read_request(body)
             received.tokens = int(wire.request_tokens(body) * self.token_scale)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             return replies.error(received.format, 400, f"The request is malformed: {error!r}")
@@ -128,7 +145,7 @@ class ScriptedProvider:
         return None
 
     def _as_sent(self, refusal, received):
-        error = refusal.body["error"]
+        error = refusal.body.get("error")
         if self.overflow_in_stream and received.format == "responses" and error["code"] and received.body.get("stream"):
             started = {"id": "refused", "object": "response", "status": "in_progress", "output": []}
             events = [

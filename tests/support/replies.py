@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from support import wire
+from support.native import Translator
 
 
 class Call(NamedTuple):
@@ -53,7 +54,7 @@ class Bill(NamedTuple):
 def turn(format, reply, key):
     """The messages that a reply adds to a history. `key` makes its ids unique. Thinking is not yet signed."""
     calls = [call._replace(id=call.id or f"call_{key}_{index}") for index, call in enumerate(reply.calls)]
-    return {"chat": _chat_turn, "anthropic": _anthropic_turn, "responses": _responses_turn}[format](reply, calls, key)
+    return {"chat": _chat_turn, "responses": _responses_turn}.get(format, _anthropic_turn)(reply, calls, key)
 
 
 def _chat_turn(reply, calls, key):
@@ -93,8 +94,34 @@ def _responses_turn(reply, calls, key):
 
 def response(format, request, messages, bill, key):
     """The body of an answer that is not streamed."""
+    if format in ("gemini", "bedrock"):
+        return (_gemini_response if format == "gemini" else _bedrock_response)(request, messages, bill)
     build = {"chat": _chat_response, "anthropic": _anthropic_response, "responses": _responses_response}[format]
     return {"id": f"reply_{key}", "model": request["model"], **build(request, messages, bill)}
+
+
+def _gemini_response(request, messages, bill):
+    (content,) = Translator("gemini").messages(messages)
+    usage = {
+        "promptTokenCount": bill.input_tokens,
+        "cachedContentTokenCount": bill.cache_read_tokens,
+        "candidatesTokenCount": bill.output_tokens,
+        "totalTokenCount": bill.input_tokens + bill.output_tokens,
+    }
+    return {"candidates": [{"content": content, "finishReason": "STOP"}], "usageMetadata": usage}
+
+
+def _bedrock_response(request, messages, bill):
+    answer = _anthropic_response(request, messages, bill)
+    (message,) = Translator("bedrock").messages([{"role": "assistant", "content": answer["content"]}])
+    usage = {
+        "inputTokens": answer["usage"]["input_tokens"],
+        "cacheReadInputTokens": bill.cache_read_tokens,
+        "cacheWriteInputTokens": bill.cache_write_tokens,
+        "outputTokens": bill.output_tokens,
+        "totalTokens": bill.input_tokens + bill.output_tokens,
+    }
+    return {"output": {"message": message}, "stopReason": answer["stop_reason"], "usage": usage}
 
 
 def _chat_response(request, messages, bill):
@@ -153,6 +180,11 @@ def stream(format, request, body):
         with_usage = (request.get("stream_options") or {}).get("include_usage")
         chunks = [*map(json.dumps, _chat_chunks(body, with_usage)), "[DONE]"]
         return [f"data: {chunk}\n\n".encode() for chunk in chunks]
+    if format == "gemini":
+        parts = body["candidates"][0]["content"]["parts"]
+        chunks = [{"candidates": [{"content": {"role": "model", "parts": [part]}}]} for part in parts]
+        chunks[-1] = {**body, "candidates": [chunks[-1]["candidates"][0] | {"finishReason": "STOP"}]}
+        return [f"data: {json.dumps(chunk)}\r\n\r\n".encode() for chunk in chunks]
     if format == "anthropic":
         return [*map(event_bytes, _anthropic_events(body))]
     return [event_bytes({**event, "sequence_number": number}) for number, event in enumerate(_responses_events(body))]
@@ -227,6 +259,10 @@ def _responses_events(body):
 
 def error(format, status, message, *, kind="invalid_request_error", code=None):
     """An error in the protocol's own shape."""
+    if format == "gemini":
+        return Raw(status, {"error": {"code": status, "message": message, "status": "INVALID_ARGUMENT"}})
+    if format == "bedrock":
+        return Raw(status, {"message": message}, {"x-amzn-errortype": "ValidationException"})
     if format == "anthropic":
         return Raw(status, {"type": "error", "error": {"type": kind, "message": message}})
     return Raw(status, {"error": {"message": message, "type": kind, "param": None, "code": code}})
@@ -237,6 +273,8 @@ def overflow(format, tokens, limit_tokens):
         "chat": f"This model's maximum context length is {limit_tokens} tokens. "
         f"However, your messages resulted in {tokens} tokens.",
         "anthropic": f"prompt is too long: {tokens} tokens > {limit_tokens} maximum",
+        "gemini": f"The input token count ({tokens}) exceeds the maximum number of tokens allowed ({limit_tokens}).",
+        "bedrock": "The model returned the following errors: Input is too long for requested model.",
         "responses": "Your input exceeds the context window of this model.",
     }[format]
     return error(format, 400, message, code="context_length_exceeded")

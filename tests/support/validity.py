@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from itertools import groupby, pairwise
 
-from support import wire
+from support import native, wire
 
 BINDS_THINKING = re.compile(r"claude-((fable|mythos)-5-[1-9]|(opus|sonnet|haiku)-5-5)")
 SIGNS_CALLS = re.compile(r"gemini-[34]")
@@ -20,15 +20,63 @@ _HARNESS_CALLS = ("function_call", "custom_tool_call", "computer_call", "shell_c
 
 def problems(format, request, model):
     """Empty if the provider would accept the request."""
+    if format in native.FORMATS:
+        return _native_problems(format, request, model)
     messages = wire.messages_of(request)
     if not messages:
         return ["at least one message is required"]
     rules = {
         "chat": [_chat_shapes, _chat_pairs, _chat_dialects],
-        "anthropic": [_anthropic_order, _anthropic_blocks, _anthropic_pairs, _server_pairs, _signatures, _manual_mode],
+        "anthropic": [
+            _anthropic_order,
+            _anthropic_blocks,
+            _anthropic_pairs,
+            _server_pairs,
+            _signatures,
+            _manual_mode,
+            _programs,
+        ],
         "responses": [_responses_pairs, _responses_reasoning, _configuration_updates],
     }[format]
     return [problem for rule in (*rules, _markers, _images) for problem in rule(messages, request, model)]
+
+
+def _native_problems(format, request, model):
+    """For the request as JSON, with base64 where an SDK has bytes."""
+    try:
+        read = native.Translator(format).read_request(request)
+    except (AssertionError, LookupError, TypeError, ValueError) as error:
+        return [f"the request is malformed: {error!r}"]
+    if format == "gemini":
+        return [*_gemini_contents(request["contents"], model)]
+    return [*problems("anthropic", read, model), *_bedrock(read["messages"], read, model)]
+
+
+def _bedrock(messages, request, model):
+    if any(one["role"] == other["role"] != "system" for one, other in pairwise(messages)):
+        yield "a conversation must alternate between user and assistant roles"
+    if _of_type(wire.nodes(messages), "tool_use") and not request.get("tools"):
+        yield "toolConfig must be defined when using toolUse and toolResult content blocks"
+    if "claude" not in model and any("cache_control" in node for node in wire.nodes(request)):
+        yield "your request did not allow prompt caching"
+
+
+def _gemini_contents(contents, model):
+    def named(content, kind):
+        return [part[kind]["name"] for part in content["parts"] if kind in part]
+
+    nothing = {"role": None, "parts": []}
+    if not contents or not all(content["parts"] for content in contents):
+        yield "contents and their parts must not be empty"
+    for before, content in pairwise([nothing, *contents, nothing]):
+        if named(before, "functionCall") != named(content, "functionResponse"):
+            yield "the function responses of a turn must match the function calls of the turn before it"
+        if named(content, "functionCall") and before["role"] != "user":
+            yield "a function call turn must come immediately after a user turn or a function response turn"
+    said = [n for n, each in enumerate(contents) if each["role"] == "user" and not named(each, "functionResponse")]
+    for content in contents[max(said, default=0) :] if SIGNS_CALLS.search(model) else ():
+        if not all(part.get("thoughtSignature") for part in [p for p in content["parts"] if "functionCall" in p][:1]):
+            yield "a function call in the current turn is missing its thought_signature"
 
 
 def _chat_shapes(messages, request, model):
@@ -126,8 +174,10 @@ def _anthropic_blocks(messages, request, model):
         blocks = wire.blocks_of(message)
         if message.get("role") not in ("user", "assistant", "system"):
             yield f"messages.{index}: {message.get('role')!r} is not a role"
-        if not blocks:
+        if not blocks and not message.get("output_config"):
             yield f"messages.{index}: content may not be empty"
+        if message.get("clear_at") and any("cache_control" in block for block in blocks):
+            yield f"messages.{index}: a turn-scoped system message takes no cache_control"
         if _of_type(blocks[-1:], *wire.THINKING):
             yield f"messages.{index}: the final block may not be thinking"
         results = _of_type(blocks, "tool_result")
@@ -143,10 +193,14 @@ def _anthropic_pairs(messages, request, model):
     turns = _merged(messages)
     ids = Counter(block["id"] for _, blocks in turns for block in _of_type(blocks, "tool_use"))
     yield from (f"the tool_use id {call_id} is not unique" for call_id, count in ids.items() if count > 1)
+    running = set()
     for (_, before), (_, blocks) in pairwise([(None, []), *turns, (None, [])]):
         calls = sorted(block["id"] for block in _of_type(before, "tool_use"))
         results = _of_type(blocks, "tool_result")
-        if calls != (answered := sorted(block["tool_use_id"] for block in results)):
+        answered = sorted(block["tool_use_id"] for block in results if block["tool_use_id"] not in running)
+        running -= {block["tool_use_id"] for block in results}
+        running |= {block["tool_use_id"] for block in results if block.get("status") == "running"}
+        if calls != answered:
             yield f"the tool_use ids {calls} are followed by results for {answered}"
         if blocks[: len(results)] != results:
             yield "tool_result blocks must come first in their message"
@@ -157,7 +211,8 @@ def _server_pairs(messages, request, model):
     for role, blocks in _merged(messages):
         if waiting and role != "assistant" and blocks != _of_type(blocks, "tool_result"):
             yield "only tool_result blocks may follow while a server tool is pending"
-        overdue = set(waiting) if role == "assistant" else set()
+        programs = {block["caller"].get("tool_id") for block in blocks if "caller" in block}
+        overdue = waiting - programs if role == "assistant" else set()
         for block in blocks:
             if block.get("type") in _SERVER_CALLS:
                 waiting.add(block["id"])
@@ -166,6 +221,15 @@ def _server_pairs(messages, request, model):
                     yield f"the server result for {block['tool_use_id']} has no call"
                 waiting.discard(block["tool_use_id"])
         yield from (f"the server call {call_id} has no result" for call_id in sorted(overdue & waiting))
+
+
+def _programs(messages, request, model):
+    blocks = [block for message in messages for block in wire.blocks_of(message)]
+    made = {block["id"]: block["caller"]["tool_id"] for block in blocks if "tool_id" in block.get("caller", {})}
+    if not {*made.values()} <= {block["id"] for block in _of_type(blocks, *_SERVER_CALLS)}:
+        yield "a call's caller is not in the conversation"
+    if any(block.get("tool_use_id", block.get("id")) in made and "cache_control" in block for block in blocks):
+        yield "a program's calls and their results take no cache_control"
 
 
 def _signatures(messages, request, model):
@@ -202,7 +266,7 @@ def _responses_pairs(items, request, model):
             waiting.append(pair)
         elif pair in waiting:
             waiting.remove(pair)
-        elif pair[0] in _HARNESS_CALLS and not request.get("previous_response_id"):
+        elif pair[0] in _HARNESS_CALLS and pair[1] and not request.get("previous_response_id"):
             yield f"input.{index}: no {pair[0]} was found for the output with call_id {pair[1]}"
         if kind == "computer_call_output" and not (
             isinstance(item["output"], dict) and item["output"].get("type") == "computer_screenshot"
@@ -213,7 +277,8 @@ def _responses_pairs(items, request, model):
                 yield f"input.{index}: an assistant's text has the type output_text"
         elif any(isinstance(parts := item.get(key), list) and _of_type(parts, "text") for key in ("content", "output")):
             yield f"input.{index}: text has the type input_text, not as in {parts}"
-    yield from (f"no output was found for the {kind} {call_id}" for kind, call_id in waiting)
+    may_wait = {item["call_id"] for item in items if item.get("async")}
+    yield from (f"no output was found for the {kind} {id}" for kind, id in waiting if id not in may_wait)
 
 
 def _responses_reasoning(items, request, model):

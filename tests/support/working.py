@@ -2,15 +2,20 @@
 
 from itertools import count
 
-from support import replies
-from support.harness import assert_accepted, text_of
+from support import native, replies, validity
+from support.harness import text_of
 from support.histories import prose, results, user
 from support.replies import Call, Reply
+
+_BEDROCK_TOOLS = {"toolConfig": {"tools": [{"toolSpec": {"name": "read", "inputSchema": {"json": {}}}}]}}
+"""It takes no calls without them. They are not fitted, so that every format has the same room."""
 
 
 class Agent:
     def __init__(self, planner, format="chat", task="Get the clinic's rota ready for March."):
-        self.planner, self.format = planner, format
+        """Gemini's or Bedrock's history is kept as Anthropic's, and translated at each call."""
+        self.planner, self.format = planner, "anthropic" if format in native.FORMATS else format
+        self._wire_format, self._translator = format, native.Translator(format)
         self.history = [user(task)]
         self.cuts = []
         self.fit = None
@@ -20,10 +25,14 @@ class Agent:
 
     @property
     def sent(self):
-        return text_of(self.fit.messages)
+        return text_of(self.messages)
+
+    @property
+    def messages(self):
+        return self._translator.read_messages(self.fit.messages)
 
     def sent_as(self, role):
-        return text_of([message for message in self.fit.messages if message.get("role") == role])
+        return text_of([message for message in self.messages if message.get("role") == role])
 
     def hears(self, content):
         self.history.append(user(content))
@@ -51,9 +60,11 @@ class Agent:
             before = len(self.cuts)
             while len(self.cuts) == before:
                 self.reads()
-            assert_accepted([self.fit])
+            request = (_BEDROCK_TOOLS if self.fit.format == "bedrock" else {}) | self.fit.request
+            assert validity.problems(self.fit.format, request, self.fit.receipt.model) == []
             yield self.sent
 
     def _fit(self):
-        self.fit = self.planner.fit(self.history, task_id="task", format=self.format)
+        history = self._translator.messages(self.history)
+        self.fit = self.planner.fit(history, task_id="task", format=self._wire_format)
         self.cuts += [self.fit.cut] if self.fit.cut else []

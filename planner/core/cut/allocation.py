@@ -42,6 +42,7 @@ _PROTECTIONS = {
     "pinned": "it came with a pinned message",
     "pending_call": "it came with a call that awaits its result",
     "referred_to": "protected: the newest result points back to it",
+    "loaded_tools": "protected: it loaded tools that are in use",
     "pending_actions": "protected: the latest list of pending actions",
     "unresolved_error": "protected: an unresolved error",
     "latest_notice": "protected: the harness's latest notice of its kind",

@@ -34,6 +34,10 @@ def batched(cut_input: CutInput) -> Batched:
     batch = Batched(
         {item: reshape.severed(cut_input, item) if item.severed else item.messages for item in cut_input.items}
     )
+    for item in cut_input.items:
+        if item.source_type == "ignored":
+            batch.leaving.add(item)
+            batch.rules[item] = "the provider no longer shows it to the model"
     triggers = cut_input.conditions.triggers
     if "images" in triggers:
         _drop(cut_input, batch, _surplus_images(cut_input, batch), "its images are older than the batch that stays")
@@ -67,7 +71,8 @@ def _removable_media(batch: Batched) -> list[_Held]:
 
 
 def _surplus_images(cut_input: CutInput, batch: Batched) -> list[_Held]:
-    most = most_images(cut_input.facts, cut_input.settings) or 0
+    longest_edge_px = max(each.parsed.longest_edge_px for each in cut_input.messages)
+    most = most_images(cut_input.facts, cut_input.settings, longest_edge_px) or 0
     keep = cut_input.settings.keep_images if cut_input.settings.max_images == most else most // 2
     images = [each for each in _removable_media(batch) if each.media.kind == "image"]
     newest_first = sorted(images, key=lambda each: each.position, reverse=True)

@@ -188,7 +188,7 @@ def _cheapest(kept: KeptItems, calls: set[Item]) -> Item:
 
 def _is_spent(kept: KeptItems, item: Item) -> bool:
     if item not in kept.stays:
-        return item not in kept.struck
+        return item not in kept.struck and item.source_type != "ignored"
     return kept.is_calls_only(item) and not item.immutable and (item.carries_digest or not kept.is_whole(item))
 
 

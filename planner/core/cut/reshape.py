@@ -8,10 +8,11 @@ from eviction_planner.core.digest.rendering import with_gaps
 from eviction_planner.core.formats import gaps
 from eviction_planner.core.formats.markers import unmarked
 from eviction_planner.core.formats.message import Media, Message, Path, Text
-from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessage
+from eviction_planner.core.formats.parsed import PositionedMessage
 from eviction_planner.core.formats.plain import replaced
 from eviction_planner.core.inventory.cut_input import CutInput
 from eviction_planner.core.inventory.item import Item, Output
+from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import Change
 from eviction_planner.schemas.digest import Passage
 
@@ -25,14 +26,17 @@ _SPARE_SPACES = re.compile(r"(?<=\s) (?=\[…\])|(?<=\[…\]) (?=\s)")
 def edited(
     cut_input: CutInput, messages: list[PositionedMessage], edits: Iterable[Edit], change: Change
 ) -> list[PositionedMessage]:
-    by_position = {each.position: each.parsed.raw for each in messages}
+    parsed = {each.position: each.parsed for each in messages}
+    raws: dict[int, Json] = {}
     for position, path, value in edits:
-        by_position[position] = replaced(by_position[position], path, value)
+        raw = raws.get(position) or unmarked(parsed[position].raw)
+        raws[position] = replaced(
+            raw, path, cut_input.form.text_at(raw, path, value) if isinstance(value, str) else value
+        )
     return [
-        each
-        if (raw := by_position[each.position]) is each.parsed.raw
-        # The caller's cache markers go, or they would stand here for ever.
-        else replace(each, parsed=ParsedMessage(unmarked(raw), cut_input.form), change=_after(each.change, change))
+        replace(each, parsed=each.parsed.edited(raws[each.position]), change=_after(each.change, change))
+        if each.position in raws
+        else each
         for each in messages
     ]
 
@@ -47,9 +51,7 @@ def _after(earlier: Change | None, change: Change) -> Change:
 def rewritten(
     cut_input: CutInput, messages: list[PositionedMessage], outputs: Iterable[Output], text: str, change: Change
 ) -> list[PositionedMessage]:
-    raws = {each.position: each.parsed.raw for each in messages}
-    edits = ((each.position, each.path, cut_input.form.as_result(raws[each.position], text)) for each in outputs)
-    return edited(cut_input, messages, edits, change)
+    return edited(cut_input, messages, ((each.position, each.path, text) for each in outputs), change)
 
 
 def emptied(
@@ -102,13 +104,12 @@ def severed(cut_input: CutInput, item: Item) -> list[PositionedMessage]:
             [*(each.id for each in message.calls), *(each.call_id for each in message.results)]
         )
 
-    without = cut_input.form.without_server_calls
-    edits = (
-        (each.position, (), without(each.parsed.raw, item.severed))
-        for each in item.messages
-        if holds_a_half(each.message)
-    )
-    return edited(cut_input, item.messages, edits, "shortened")
+    without = cut_input.form.without_calls
+    left = {
+        each.position: without(each.parsed.raw, item.severed) for each in item.messages if holds_a_half(each.message)
+    }
+    messages = [each for each in item.messages if left.get(each.position, True)]
+    return edited(cut_input, messages, ((position, (), raw) for position, raw in left.items() if raw), "shortened")
 
 
 def without_thinking(cut_input: CutInput, messages: list[PositionedMessage]) -> list[PositionedMessage]:
@@ -119,8 +120,7 @@ def without_thinking(cut_input: CutInput, messages: list[PositionedMessage]) -> 
         if raw is each.parsed.raw:
             stripped.append(each)
         elif raw is not None:
-            parsed = ParsedMessage(unmarked(raw), cut_input.form)
-            stripped.append(replace(each, parsed=parsed, change=each.change or "restated"))
+            stripped.append(replace(each, parsed=each.parsed.edited(raw), change=each.change or "restated"))
     return stripped
 
 

@@ -92,7 +92,9 @@ class CutResult:
         conditions = self.cut_input.conditions
         size_bytes = conditions.fixed_bytes + sum(each.parsed.size_bytes for each in self.messages)
         image_count = sum(each.parsed.image_count for each in self.messages)
-        return Load(conditions.fixed_tokens + self.cut_input.tokens(self.messages), size_bytes, image_count, {})
+        edge_px = max((each.parsed.longest_edge_px for each in self.messages), default=0)
+        tokens = conditions.fixed_tokens + self.cut_input.tokens(self.messages)
+        return Load(tokens, size_bytes, image_count, {}, edge_px)
 
     def check_fits(self) -> None:
         """Promise 1."""

@@ -1,6 +1,6 @@
 """The room that a cut has to share out, which is known before any score is."""
 
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 
 from eviction_planner.core.cut.batching import batched, strip_bound_thinking
 from eviction_planner.core.cut.kept import KeptItems
@@ -39,7 +39,7 @@ class Room:
                 return item.position
             if item in batch.leaving or (self.moves_digest and item.carries_digest):
                 return item.position
-            if changed := [new.position for old, new in zip(item.messages, messages, strict=True) if new is not old]:
+            if changed := [old.position for old, new in zip_longest(item.messages, messages) if new is not old]:
                 return changed[0]
         return end
 

@@ -13,6 +13,7 @@ from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import InvalidHistory
 
 MAX_FILE_BYTES = 512 * 2**20
+_MESSAGES_FIELDS = ("messages", "input", "contents")
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -72,11 +73,13 @@ def split_request(document: Any) -> tuple[list[Any], Json]:
     if isinstance(document, list):
         return document, {}
     fields = dict(document) if isinstance(document, dict) else {}
-    messages = fields.pop("messages" if "messages" in fields else "input", None)
+    messages = fields.pop(next((name for name in _MESSAGES_FIELDS if name in fields), ""), None)
     if isinstance(messages, list):
         return messages, fields
     if "role" in fields:  # JSON Lines with one line
         return [document], {}
     if isinstance(messages, str) and "input" in document:
         return [{"type": "message", "role": "user", "content": messages}], fields
-    raise InvalidHistory("Expected a list of messages, or an object with such a list in `messages` or `input`.")
+    raise InvalidHistory(
+        "Expected a list of messages, or an object with such a list in `messages`, `input` or `contents`."
+    )

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 Path = tuple[str | int, ...]
 Role = Literal["system", "user", "assistant", "tool"]
+MediaKind = Literal["image", "document", "audio", "video"]
 
 
 class Text(NamedTuple):
@@ -14,7 +15,7 @@ class Text(NamedTuple):
 
 
 class Media(NamedTuple):
-    kind: Literal["image", "document", "audio"]
+    kind: MediaKind
     source: str
     """Base64 (bare or as a data URL), a URL, or empty for a file id."""
     detail: str | None = None
@@ -33,6 +34,10 @@ class ToolCall(NamedTuple):
     name: str
     arguments: str
     by_server: bool = False
+    program: str = ""
+    """The id of the server call whose code made this one. The model sees neither such a call nor its result."""
+    is_async: bool = False
+    """Whether the conversation may go on without its result."""
 
 
 class Result(NamedTuple):
@@ -62,6 +67,20 @@ class Message:
     """The JSON of blocks that we pass through unread, so that they are counted."""
     fixed: bool = False
     """Whether the provider needs it where it stands, as with a compaction item."""
+    is_reference: bool = False
+    """Whether it only names an item that the provider holds."""
+    compacts: bool = False
+    """Whether the provider ignores all that precedes it."""
+    expires: bool = False
+    """Whether the provider ignores it once a user message has followed."""
+    loads: tuple[str, ...] = ()
+    """The tools that the model can call only while this message stays."""
+    running: tuple[str, ...] = ()
+    """The calls whose result here is not their last."""
+    unseen: frozenset[str] = frozenset()
+    """The calls that a program made, among those that it makes or answers."""
+    labels: tuple[str, ...] = ()
+    """Where calls are paired by name and order, the optional ids of its calls or results, which outrank that order."""
 
     @property
     def text(self) -> str:

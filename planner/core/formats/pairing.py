@@ -13,23 +13,32 @@ class Pairing:
     waiting: list[ToolCall] = field(default_factory=list)
     partial: bool = False
     """Whether some of the history is held by the provider, so that a result's call may be out of sight."""
+    running: frozenset[str] = frozenset()
+    """The calls whose result may come in any later turn, or never."""
 
     def copy(self, partial: bool) -> Pairing:
-        return Pairing(list(self.waiting), self.partial or partial)
+        return Pairing(list(self.waiting), self.partial or partial, self.running)
 
     def add(self, message: Message, form: Format) -> None:
-        self.partial |= message.fixed and message.role == "assistant" and form.results_may_wait
+        self.partial |= message.is_reference
         for result in message.results:
             if not result.by_server:
                 self._answer(result.call_id)
+        if message.running:
+            self.running |= {*message.running}
         if not form.results_may_wait and (message.role != "tool" or form.results_share_a_message):
             self._expect_none()
         for call in message.calls:
-            if call.by_server:
-                continue
-            if call in self.waiting or (form.results_share_a_message and self._find(call.id) is not None):
-                raise Malformed(f"repeats the call {call.id[:80]!r}. Keep the copy that completed, with its result")
-            self.waiting.append(call)
+            if call.is_async:
+                self.running |= {call.id}
+            elif not call.by_server:
+                self._await(call, form)
+
+    def _await(self, call: ToolCall, form: Format) -> None:
+        is_repeat = call in self.waiting or (form.results_share_a_message and self._find(call.id) is not None)
+        if is_repeat and not form.pairs_by_name:
+            raise Malformed(f"repeats the call {call.id[:80]!r}. Keep the copy that completed, with its result")
+        self.waiting.append(call)
 
     def finish(self, last: Message) -> None:
         """Calls may be open at the very end, but not once a person has spoken again."""
@@ -42,6 +51,8 @@ class Pairing:
     def _answer(self, call_id: str) -> None:
         if (index := self._find(call_id)) is not None:
             del self.waiting[index]
+        elif call_id in self.running:
+            self.running -= {call_id}
         elif not self.partial:
             raise Malformed(
                 f"holds a result for {call_id[:80]!r}, but no call with that id is awaiting one. "

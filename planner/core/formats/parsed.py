@@ -1,20 +1,45 @@
 """A message that has been read once, and its place in a request."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from eviction_planner.core.formats.base import Format
 from eviction_planner.core.formats.markers import identity, marker_paths, unmarked
-from eviction_planner.core.formats.message import Message
+from eviction_planner.core.formats.message import Message, Result, Text
 from eviction_planner.core.formats.plain import canonical, hash_of
+from eviction_planner.core.models.media import size_px
 from eviction_planner.core.models.tokens import TokenCounter
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import Change
+
+_RETURNED = (Text("[returned to the program that made the call]"),)
+
+
+class Setting(NamedTuple):
+    """What the rest of a request makes of one message."""
+
+    ignored: bool = False
+    """Whether the provider shows the model none of it."""
+    unseen: frozenset[str] = frozenset()
+    """The calls whose results here go to a program."""
+    tool_tokens: Callable[[str], int] | None = None
+    """The size of a deferred tool, for a message that loads some."""
+    order: tuple[str, ...] = ()
+    """The labels of the calls that it answers, if its own come in another order."""
+
+
+_PLAIN = Setting()
 
 
 class ParsedMessage:
     """`raw` is private to the planner, and is never handed out or changed."""
 
-    __slots__ = ("_counted", "_form", "_pin", "hash", "image_count", "markers", "message", "raw", "size_bytes")
+    __slots__ = (
+        *("_counted", "_form", "_longest_edge_px", "_pin"),
+        *("hash", "image_count", "markers", "message", "raw", "setting", "size_bytes"),
+    )
 
     def __init__(self, raw: Json, form: Format) -> None:
         self.raw = raw
@@ -25,15 +50,44 @@ class ParsedMessage:
         self.hash = hash_of(text)
         self.size_bytes = len(text)
         self.image_count = sum(media.kind == "image" for media in self.message.all_media)
+        self.setting = _PLAIN
         self._form = form
         self._counted: tuple[TokenCounter, int] | None = None
+        self._longest_edge_px: int | None = None
         self._pin: str | None = None
+
+    @property
+    def ignored(self) -> bool:
+        return self.setting.ignored
+
+    def within(self, setting: Setting) -> ParsedMessage:
+        """A copy that is read and counted as the model sees it there."""
+        if setting == self.setting:
+            return self
+        seen = copy(self)
+        seen.setting, seen.message, seen._counted = setting, _as_seen(self.message, setting), None
+        return seen
+
+    def edited(self, raw: Json) -> ParsedMessage:
+        """Another message in the same place. The caller's cache markers go, or they would stand there for ever."""
+        return ParsedMessage(unmarked(raw), self._form).within(self.setting)
 
     def tokens(self, counter: TokenCounter) -> int:
         """Counted on demand, so that what an earlier cut evicted is not tokenised after a restart."""
         if self._counted is None or self._counted[0] is not counter:
-            self._counted = counter, counter.message(self.message)
+            tokens = 0 if self.setting.ignored else counter.message(self.message)
+            if self.setting.tool_tokens and tokens:
+                tokens += sum(map(self.setting.tool_tokens, self.message.loads))
+            self._counted = counter, tokens
         return self._counted[1]
+
+    @property
+    def longest_edge_px(self) -> int:
+        """Of its images, as far as they can be opened."""
+        if self._longest_edge_px is None:
+            sizes = (size_px(media.source) for media in self.message.all_media if media.kind == "image")
+            self._longest_edge_px = max((max(size) for size in sizes if size), default=0)
+        return self._longest_edge_px
 
     @property
     def pin(self) -> str:
@@ -42,6 +96,21 @@ class ParsedMessage:
             rest = self._form.without_thinking(self.raw)
             self._pin = self.hash if rest is self.raw else hash_of(canonical(identity(unmarked(rest)))) if rest else ""
         return self._pin
+
+
+def _as_seen(message: Message, setting: Setting) -> Message:
+    if setting.ignored and message.expires:
+        return Message(message.role, expires=True)
+    if not (setting.unseen or setting.order):
+        return message
+    results = [
+        Result(each.call_id, _RETURNED, (), None, each.is_error) if each.call_id in setting.unseen else each
+        for each in message.results
+    ]
+    if setting.order:
+        by_label = dict(zip(message.labels, results, strict=True))
+        results = [by_label[label] for label in setting.order]
+    return replace(message, results=results, unseen=setting.unseen, labels=setting.order or message.labels)
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+from base64 import b64encode
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -15,6 +16,8 @@ from eviction_planner.core.formats.message import Path
 
 MAX_DEPTH = 100
 _SCALARS = frozenset({str, float, bool, type(None)})
+_BLOBS = ("bytes", "redactedContent", "data", "thought_signature", "thoughtSignature")
+"""Where boto3 and google-genai hold bytes."""
 _MAX_INTEGER_BITS = 4_096
 _CHAT_HELPER_FIELDS: Any = {
     "parsed": True,
@@ -24,7 +27,7 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circu
 
 
 def plain_copy(value: Any, depth: int = 0) -> Any:
-    """A copy made of dicts and lists, with SDK objects as the SDK would send them. Strings are shared."""
+    """A copy made of dicts and lists, with SDK objects and bytes as an SDK would send them. Strings are shared."""
     if type(value) in _SCALARS:
         return value
     if depth > MAX_DEPTH:
@@ -32,7 +35,10 @@ def plain_copy(value: Any, depth: int = 0) -> Any:
     if isinstance(value, dict | Mapping):
         if not all(isinstance(key, str) for key in value):
             raise Malformed("has a key that is not a string")
-        return {key: plain_copy(inner, depth + 1) for key, inner in value.items()}
+        return {
+            key: b64encode(inner).decode() if type(inner) is bytes and key in _BLOBS else plain_copy(inner, depth + 1)
+            for key, inner in value.items()
+        }
     if isinstance(value, list | tuple):
         return [plain_copy(inner, depth + 1) for inner in value]
     if isinstance(value, BaseModel):

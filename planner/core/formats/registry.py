@@ -4,12 +4,14 @@ from collections.abc import Iterable
 
 from eviction_planner.core.formats.anthropic import Anthropic
 from eviction_planner.core.formats.base import Format
+from eviction_planner.core.formats.bedrock import Bedrock
 from eviction_planner.core.formats.chat import Chat
+from eviction_planner.core.formats.gemini import Gemini
 from eviction_planner.core.formats.responses import Responses
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import InvalidSettings
 
-FORMATS: dict[str, Format] = {each.name: each for each in (Chat(), Anthropic(), Responses())}
+FORMATS: dict[str, Format] = {each.name: each for each in (Chat(), Bedrock(), Anthropic(), Responses(), Gemini())}
 
 
 def format_named(name: object) -> Format:
@@ -18,8 +20,12 @@ def format_named(name: object) -> Format:
     return FORMATS[name]
 
 
+def model_named_in(request: Json) -> object:
+    return next(filter(None, (request.get(each.model_field) for each in FORMATS.values())), None)
+
+
 def shown_by(messages: Iterable[object]) -> Format | None:
-    """None while every message is plain text, which all three formats read alike."""
+    """None while every message is plain text, which the OpenAI and Anthropic formats read alike."""
     for message in messages:
         for candidate in FORMATS.values():
             if isinstance(message, dict) and candidate.owns_message(message):

@@ -8,7 +8,7 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from eviction_planner.core.formats.base import Format, Malformed, blocks, json_text, objects
 from eviction_planner.core.formats.message import Message
-from eviction_planner.core.formats.plain import canonical, plain_copy
+from eviction_planner.core.formats.plain import canonical, plain_copy, snapshot
 from eviction_planner.core.formats.tool_credentials import without_credentials
 from eviction_planner.core.models.tokens import TokenCounter
 from eviction_planner.schemas.base import Json
@@ -18,14 +18,17 @@ _TOOL_FIELDS = ("tools", "functions")
 _SYSTEM_FIELDS = ("system", "instructions")
 _SCHEMA_FIELDS = ("response_format", "text", "output_config", "output_format", "text_format")
 _CACHE_FIELDS = ("tool_choice", "parallel_tool_calls", "thinking", "reasoning", "reasoning_effort", "prompt_cache_key")
-_WATCHED = (*_TOOL_FIELDS, *_SYSTEM_FIELDS, *_SCHEMA_FIELDS, *_CACHE_FIELDS)
+_WATCHED = (*_TOOL_FIELDS, *_SYSTEM_FIELDS, *_SCHEMA_FIELDS, *_CACHE_FIELDS, "context_management")
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _REPLY_OPENING_TOKENS = 3
+_DEFAULT_CLEARING_TOKENS = 100_000
 
 
 @dataclass(frozen=True, slots=True)
 class _Field:
     value: Any
+    given: Any
+    """Equal to what the caller passed, until the caller edits that."""
     tokens: int
     size_bytes: int
 
@@ -36,25 +39,37 @@ class RequestFields:
     def __init__(self) -> None:
         self._fields: dict[str, _Field] = {}
         self._counter: TokenCounter | None = None
+        self._definitions: dict[str, Json] = {}
+        self._deferred_tokens: dict[str, int] = {}
         self.tokens = _REPLY_OPENING_TOKENS
         self.size_bytes = 0
 
     def update(self, request: Json, form: Format, counter: TokenCounter) -> list[str]:
         """Count what has changed since the last call, and return the names of those fields."""
-        fields = {}
+        request, fields = form.prompt_fields(request), {}
         for name in _WATCHED:
-            if not is_given(value := request.get(name)):
+            if name not in request or not is_given(value := request[name]):
                 continue
             old = self._fields.get(name)
-            same = old is not None and counter is self._counter and old.value == value
+            same = old is not None and counter is self._counter and old.given == value
             fields[name] = self._fields[name] if same else _measure(name, value, form, counter)
         if fields == self._fields:
             return []
         changed = [name for name in _WATCHED if self.value(name) != (fields[name].value if name in fields else None)]
         self._fields, self._counter = fields, counter
+        self._definitions = {_name_of(tool): tool for tool in form.definitions(self.tools)}
+        self._deferred_tokens = {}
         self.tokens = _REPLY_OPENING_TOKENS + sum(field.tokens for field in fields.values())
         self.size_bytes = sum(field.size_bytes for field in fields.values())
         return changed
+
+    def deferred_tokens(self, tool_name: str) -> int:
+        """What loading a tool adds to the context. Of thousands that are declared, few are ever counted."""
+        if tool_name not in self._deferred_tokens:
+            tool = self._definitions.get(tool_name, {})
+            text = json_text(tool) if _is_deferred(tool) else ""
+            self._deferred_tokens[tool_name] = self._counter.text(text) if self._counter else 0
+        return self._deferred_tokens[tool_name]
 
     def value(self, name: str) -> Any:
         return self._fields[name].value if name in self._fields else None
@@ -73,7 +88,20 @@ class RequestFields:
         return system
 
     def declares(self, tool_name: str) -> bool:
-        return any(tool_name in (tool.get("name"), *_function_name(tool)) for tool in self.tools)
+        return tool_name in self._definitions
+
+    @property
+    def clearing_tokens(self) -> int | None:
+        """The size at which the provider has been told to clear old results, of which the digest's would be one."""
+        management = self.value("context_management")
+        for edit in objects(management.get("edits")) if isinstance(management, dict) else ():
+            if json_text(edit.get("type")).startswith("clear_tool_uses"):
+                match edit.get("trigger"):
+                    case None:
+                        return _DEFAULT_CLEARING_TOKENS
+                    case {"type": "input_tokens", "value": int(tokens)} if tokens > 0:
+                        return tokens
+        return None
 
     @property
     def thinks_manually(self) -> bool:
@@ -90,10 +118,13 @@ def is_given(value: object) -> bool:
 
 def is_chained(request: Json) -> bool:
     """Whether the provider holds the earlier history, so that there is none here to cut."""
-    return is_given(request.get("previous_response_id")) or is_given(request.get("conversation"))
+    thread = request.get("thread")
+    continues = isinstance(thread, dict) and thread.get("type") == "continue"
+    return continues or is_given(request.get("previous_response_id")) or is_given(request.get("conversation"))
 
 
-def output_limit(request: Json) -> int | None:
+def output_limit(request: Json, form: Format) -> int | None:
+    request = form.prompt_fields(request)
     for name in _OUTPUT_LIMITS:
         if is_given(value := request.get(name)):
             if not isinstance(value, int):
@@ -102,8 +133,21 @@ def output_limit(request: Json) -> int | None:
     return None
 
 
-def _function_name(tool: Json) -> list[object]:
-    return [function.get("name") for function in objects([tool.get("function")])]
+def _name_of(tool: Json) -> str:
+    return json_text(next(iter(objects([tool.get("function"), tool]))).get("name"))
+
+
+def _is_deferred(tool: Json) -> bool:
+    return any(each.get("defer_loading") is True for each in objects([tool, tool.get("function")]))
+
+
+def _loaded_at_first(tools: list[Json]) -> list[Json]:
+    """Of a namespace, the model sees the name and the tools that are not deferred."""
+    return [
+        tool | {"tools": _loaded_at_first(objects(tool["tools"]))} if "tools" in tool else tool
+        for tool in tools
+        if not _is_deferred(tool)
+    ]
 
 
 def _schema_of(value: Any) -> Any:
@@ -125,13 +169,14 @@ def _measure(name: str, value: Any, form: Format, counter: TokenCounter) -> _Fie
     try:
         holder = {name: plain_copy(_schema_of(value) if name in _SCHEMA_FIELDS else value)}
         if name in _TOOL_FIELDS:
-            tokens = counter.tools([tool for _, tool in blocks(holder, name)])
+            tokens = counter.tools(_loaded_at_first(form.definitions([tool for _, tool in blocks(holder, name)])))
         elif name in _SYSTEM_FIELDS:
             system = Message("system")
+            holder[name] = form.system_blocks(holder[name])
             form.read_content(holder, name, system)
             tokens = counter.message(system)
         else:
             tokens = counter.text(json_text(holder[name])) if name in _SCHEMA_FIELDS else 0
     except Malformed as error:
         raise InvalidHistory(f"The request's `{name}` {error}.") from None
-    return _Field(holder[name], tokens, len(canonical(holder)))
+    return _Field(holder[name], snapshot(value, holder[name]), tokens, len(canonical(holder)))

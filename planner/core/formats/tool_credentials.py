@@ -6,7 +6,7 @@ from typing import Any
 from eviction_planner.core.models.credentials import masked
 from eviction_planner.schemas.base import Json
 
-_SHOWN_TO_THE_MODEL = frozenset({"name", "description", "parameters", "input_schema", "output_schema", "format"})
+_SHOWN_TO_THE_MODEL = re.compile(r"name|description|parameters|format|response|\w*[sS]chema")
 """Part of the prompt, and kept like the messages. A parameter may well be called `password`."""
 _CREDENTIAL_FIELD = re.compile(r"auth|header|secret|passw|credential|cookie|connection_?string|(key|token|^env)$", re.I)
 _URL = re.compile(r"(\w+://)(?:[^/?#]*@)?([^/?#]*)")
@@ -19,7 +19,7 @@ def without_credentials(tools: list[Json]) -> list[Json]:
 def _cleaned(value: Any) -> Any:
     if isinstance(value, dict):
         return {
-            name: inner if name in _SHOWN_TO_THE_MODEL else _cleaned(inner)
+            name: inner if _SHOWN_TO_THE_MODEL.fullmatch(name) else _cleaned(inner)
             for name, inner in value.items()
             if not _CREDENTIAL_FIELD.search(name)
         }

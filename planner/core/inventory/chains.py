@@ -7,6 +7,7 @@ results may not be emptied. So a link is taken out whole, call and result, and t
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 
+from eviction_planner.core.formats.message import Message
 from eviction_planner.core.formats.parsed import PositionedMessage
 from eviction_planner.core.inventory.item import Item
 
@@ -21,13 +22,17 @@ def broken_up(items: list[Item], pins: Collection[str], pin_tools: Collection[st
 def _pieces(item: Item, pins: Collection[str], pin_tools: Collection[str]) -> Iterator[Item]:
     def is_loose(turn: PositionedMessage) -> bool:
         pinned = (pins and turn.parsed.pin in pins) or any(call.name in pin_tools for call in turn.message.calls)
-        return not (pinned or turn.message.fixed)
+        return not (pinned or turn.message.fixed or turn.message.loads)
 
-    turns = [(index, each) for index, each in enumerate(item.messages) if each.message.role == "assistant"]
+    turns = [
+        (index, each)
+        for index, each in enumerate(item.messages)
+        if each.message.role == "assistant" and not _is_inside_a_program(each.message)
+    ]
     seams = [
         turns[number][0]
         for number in range(len(turns) - _PIECE_TURNS, _PIECE_TURNS - 1, -_PIECE_TURNS)
-        if is_loose(turns[number - 1][1]) and is_loose(turns[number][1])
+        if all(map(is_loose, item.messages[turns[number - 1][0] : turns[number][0] + 1]))
     ]
     if not seams:
         yield item
@@ -35,7 +40,15 @@ def _pieces(item: Item, pins: Collection[str], pin_tools: Collection[str]) -> It
     paired = set.intersection(*_server_halves(item.messages))
     for start, end in pairwise([0, *reversed(seams), len(item.messages)]):
         calls, results = _server_halves(item.messages[start:end])
-        yield Item(item.messages[start:end], item.source_type, severed=frozenset(paired & (calls ^ results)))
+        links = paired & (calls ^ results)
+        by_them = (call.id for each in item.messages[start:end] for call in each.message.calls if call.program in links)
+        yield Item(item.messages[start:end], item.source_type, severed=frozenset({*links, *by_them}))
+
+
+def _is_inside_a_program(turn: Message) -> bool:
+    """Whether it only holds further calls of a program that an earlier turn started."""
+    started = {call.id for call in turn.calls}
+    return any(call.program and call.program not in started for call in turn.calls)
 
 
 def _server_halves(messages: list[PositionedMessage]) -> tuple[set[str], set[str]]:

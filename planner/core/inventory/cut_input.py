@@ -9,9 +9,10 @@ from eviction_planner.core.digest.entries import Entries
 from eviction_planner.core.digest.evidence import Evidence
 from eviction_planner.core.digest.spine import SpineDraft
 from eviction_planner.core.formats.base import Format
+from eviction_planner.core.formats.context import Context
 from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessage
 from eviction_planner.core.formats.registry import FORMATS
-from eviction_planner.core.inventory import chains, grouping, speakers, tagging
+from eviction_planner.core.inventory import chains, grouping, speakers, tagging, ties
 from eviction_planner.core.inventory.item import Item, labelled_text
 from eviction_planner.core.models.facts import ModelFacts, facts_for
 from eviction_planner.core.models.tokens import TokenCounter, counter_for
@@ -42,6 +43,8 @@ class Conditions(Frozen):
     """Of what was brought back since. It is not among the messages, and every cut takes it away."""
     first_recall: int | None = None
     """The position of the first turn for which anything was."""
+    loaded_tokens: dict[str, int] = {}
+    """The size of each deferred tool that a message loads."""
 
 
 class StoredCutInput(Frozen):
@@ -62,7 +65,9 @@ class CutInput:
         self.form: Format = FORMATS[self.conditions.format]
         self.facts: ModelFacts = facts_for(self.conditions.model)
         self.counter: TokenCounter = counter_for(self.conditions.model)
+        context = Context(self.facts, self.form, self.counter, lambda name: self.conditions.loaded_tokens.get(name, 0))
         for each in self.messages:
+            context.add(each)
             if each.position in self.originals:
                 each.original = self.form.read(self.originals[each.position])
 
@@ -102,7 +107,8 @@ class CutInput:
     @property
     def has_inner_system(self) -> bool:
         """Whether there is a system message that the provider takes only between a user's turn and the model's."""
-        return self.form.system_precedes_a_turn and any(each.message.role == "system" for each in self.messages[1:])
+        inner = (each for each in self.messages[1:] if not (each.message.expires and each.parsed.ignored))
+        return self.form.system_precedes_a_turn and any(each.message.role == "system" for each in inner)
 
     @cached_property
     def items(self) -> list[Item]:
@@ -112,11 +118,15 @@ class CutInput:
         pins = frozenset(self.conditions.pins)
         if self.is_token_cut and self.form.chains_server_calls:
             items = chains.broken_up(items, pins, self.settings.pin_tools)
-        grouping.link_neighbours(items, self.strict_alternation)
+        standing = [item for item in items if not item.has_expired]
+        grouping.link_neighbours(standing, self.strict_alternation)
         if self.has_inner_system:
-            grouping.hold_system_places(items)
+            grouping.hold_system_places(standing)
         tagging.tag_immutable(items, pins, self.settings.pin_tools, self.form)
+        ties.set_ignored_aside(items)
+        ties.hold_late_results(items)
         tagging.tag_protected(items)
+        ties.hold_loaded_tools(items)
         if self.conditions.thinks_manually and self.facts.cache.style == "anthropic":
             grouping.hold_thinking(items)
         if self.facts.rules.signs_calls:

@@ -5,6 +5,7 @@ from itertools import dropwhile, pairwise, takewhile
 from eviction_planner.core.formats.parsed import PositionedMessage
 from eviction_planner.core.inventory.item import Item, SourceType
 from eviction_planner.core.inventory.speakers import is_harness_text
+from eviction_planner.core.inventory.ties import with_late_outputs
 
 
 def group(messages: list[PositionedMessage], observations: set[int]) -> list[Item]:
@@ -24,10 +25,10 @@ def group(messages: list[PositionedMessage], observations: set[int]) -> list[Ite
             if result.by_server and (first := server_calls.get(result.call_id, len(groups))) < len(groups) - 1:
                 groups[first:] = [[member for later in groups[first:] for member in later]]
                 server_calls = {call_id: min(index, first) for call_id, index in server_calls.items()}
-        made, answered = (sum(not part.by_server for part in parts) for parts in (message.calls, message.results))
-        open_calls = max(open_calls + made - answered, 0)
+        made = sum(not (call.by_server or call.is_async) for call in message.calls)
+        open_calls = max(open_calls + made - sum(not result.by_server for result in message.results), 0)
 
-    items = [Item(members, _source_type(members)) for members in groups]
+    items = [Item(members, _source_type(members)) for members in with_late_outputs(groups)]
     if task := _task(items):
         task.source_type = "task"
     return items
@@ -43,8 +44,8 @@ def _task(items: list[Item]) -> Item | None:
 
 def _continues(members: list[PositionedMessage], each: PositionedMessage, observations: set[int]) -> bool:
     last, role = members[-1], each.message.role
-    if role == "tool":
-        return True
+    if role == "tool":  # after a person's turn it is a late result, or one whose call the provider holds
+        return members[0].message.role in ("assistant", "tool")
     if members[0].message.role != "assistant" or each.position != last.position + 1:
         return False
     if role == "assistant":

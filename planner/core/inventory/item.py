@@ -15,7 +15,7 @@ from eviction_planner.core.models.credentials import masked
 from eviction_planner.schemas.digest import Passage, Voice, item_id_at
 from eviction_planner.schemas.plan import IMMUTABLE, PROTECTED
 
-SourceType = Literal["system", "task", "user", "assistant", "tool_round", "observation_round", "digest"]
+SourceType = Literal["system", "task", "user", "assistant", "tool_round", "observation_round", "digest", "ignored"]
 
 _MASKED_CHARACTERS = 4_000
 """Far enough past a summary's end to see the whole of a credential that starts in it."""
@@ -85,6 +85,11 @@ class Item:
     @cached_property
     def carries_digest(self) -> bool:
         return any(each.change in ("carrier", "inserted") for each in self.messages)
+
+    @property
+    def has_expired(self) -> bool:
+        """Whether it is a system message that held for one turn, which is over."""
+        return all(each.message.expires and each.parsed.ignored for each in self.messages)
 
     def tag(self, *tags: str) -> None:
         self.tags += [tag for tag in tags if tag not in self.tags]
@@ -159,7 +164,7 @@ class Item:
                 tools[call.id] = call.name
                 yield "call", call.name, call.arguments
             for result in message.results:
-                yield "result", tools.get(result.call_id, ""), "" if spent else result.text
+                yield "result", tools.get(result.call_id, "tool"), "" if spent else result.text
             if message.role == "tool":
                 yield voice, "", message.text
 

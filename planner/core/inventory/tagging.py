@@ -1,6 +1,7 @@
 """Promises 3 and 4: which units never leave, and which leave last."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from eviction_planner.core.formats import gaps
@@ -37,8 +38,19 @@ def tag_immutable(items: list[Item], pins: Collection[str], pin_tools: Collectio
             item.tag(IMMUTABLE)
         if pinned or (not item.carries_digest and _calls_any(item, pin_tools)):
             item.tag(IMMUTABLE, "pinned")
+    first = next((item for item in items if item.source_type != "system"), None)
+    if first and first.messages[0].message.is_reference:  # it may stand for the task
+        first.tag(IMMUTABLE)
     for item in _awaiting_results(items):
         item.tag(IMMUTABLE, "pending_call")
+
+
+def _is_a_turn(item: Item) -> bool:
+    """Not an item that we cannot read, nor a result that came by itself."""
+    said = (each.message for each in item.messages if each.message.role == "assistant")
+    return item.by_model and any(
+        each.texts or each.calls or each.media or each.is_reference or not each.unknown for each in said
+    )
 
 
 def _calls_any(item: Item, tools: Collection[str]) -> bool:
@@ -67,7 +79,7 @@ def _outputs(item: Item, form: Format) -> Iterator[Output]:
             if result.path:
                 yield Output(each.position, result.path, tools.get(result.call_id) or "tool", is_long(result, message))
         if message.role == "user" and item.by_model:
-            yield Output(each.position, form.content_path, "", is_long(message, message))
+            yield Output(each.position, (form.content_field,), "", is_long(message, message))
 
 
 def _awaiting_results(items: list[Item]) -> list[Item]:
@@ -77,8 +89,9 @@ def _awaiting_results(items: list[Item]) -> list[Item]:
         item = items[index]
         if item.source_type in ("user", "task"):
             break
-        made = sum(call.id not in item.severed for each in item.messages for call in each.message.calls)
-        if made > sum(result.call_id not in item.severed for each in item.messages for result in each.message.results):
+        made = Counter(call.id for each in item.messages for call in each.message.calls if not call.is_async)
+        answered = Counter(result.call_id for each in item.messages for result in each.message.results)
+        if (made - answered).keys() - item.severed:
             first = index
     return items[first:]
 
@@ -86,9 +99,9 @@ def _awaiting_results(items: list[Item]) -> list[Item]:
 def tag_protected(items: list[Item]) -> None:
     live = [item for item in items if not item.carries_digest]
     task = next((item.position for item in items if item.source_type == "task"), -1)
-    newest = max([task, *(item.position for item in items if item.by_model)])
+    newest = max([task, *(item.position for item in items if _is_a_turn(item))])
     for item in live:
-        if item.position >= newest and item.source_type not in ("system", "task"):
+        if item.messages[-1].position >= newest and item.source_type not in ("system", "task", "ignored"):
             item.tag(PROTECTED, "newest")
     _tag_speakers(items)
     for stub, original in stubs(live):

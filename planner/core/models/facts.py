@@ -39,6 +39,11 @@ class ModelFacts:
     rules: Rules
     """The family's own rules, by which tokens are counted."""
 
+    def most_images(self, longest_edge_px: int) -> int | None:
+        """In a request whose largest image is of this size."""
+        many = self.rules.many_images
+        return many.count if many and longest_edge_px > many.max_edge_px else self.max_images
+
 
 @functools.lru_cache(maxsize=256)
 def facts_for(model: str) -> ModelFacts:
@@ -49,14 +54,19 @@ def facts_for(model: str) -> ModelFacts:
     family_name = (listed_name or name).lower()
     family, _ = table.family_of(family_name)
     rules = table.rules_for(family_name)
-    on_bedrock = bool(re.search(r"bedrock|anthropic\.claude", name))
+    on_bedrock = bool(re.search(r"bedrock|anthropic\.claude|openai\.gpt", name))
+    route = "bedrock" if on_bedrock else "vertex" if re.search(r"vertex|@\d", name) else ""
     window_tokens = _count(parsed, "max_input_tokens")
+    if family == "gpt":
+        window_tokens = table.INPUT_OF_WINDOWS.get(window_tokens or 0, window_tokens)
+    if on_bedrock and parsed and not parsed.get("supports_prompt_caching"):  # such a model refuses a cache point
+        rules = replace(rules, cache=CacheRules())
     large_claude = family == "claude" and (window_tokens or 0) >= table.LARGE_WINDOW_TOKENS
     return ModelFacts(
         name=model,
         window_tokens=window_tokens,
         reply_shares_window=rules.reply_shares_window
-        and not (family == "gpt" and window_tokens in table.INPUT_ONLY_WINDOWS),
+        and not (family == "gpt" and window_tokens in table.INPUT_OF_WINDOWS.values()),
         max_output_tokens=_count(parsed, "max_output_tokens"),
         structured_output=bool(parsed.get("supports_response_schema")),
         prices=prices_in(parsed),
@@ -68,7 +78,7 @@ def facts_for(model: str) -> ModelFacts:
         thinking_bound_to_prefix=rules.thinking_bound_to_prefix,
         lenient_roles=rules.lenient_roles and not on_bedrock,
         max_images=table.LARGE_WINDOW_CLAUDE_IMAGES if large_claude else rules.max_images,
-        max_request_bytes=rules.max_request_bytes,
+        max_request_bytes=rules.max_request_bytes and table.ROUTE_BYTES.get(route, rules.max_request_bytes),
         rules=rules,
     )
 

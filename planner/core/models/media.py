@@ -1,4 +1,4 @@
-"""What an image, a PDF or a sound costs: by its dimensions, pages or length, and never as base64 text."""
+"""What an image, a PDF, a sound or a video costs: by its dimensions, pages or length, and never as base64 text."""
 
 import base64
 import io
@@ -13,10 +13,12 @@ _HEADER_CHARACTERS = 8_192
 
 def media_tokens(media: Media, rules: Rules) -> int:
     if media.kind == "image":
-        return _image_tokens(*(_size_px(media.source) or table.ASSUMED_SIZE_PX), media.detail, rules.image)
+        return _image_tokens(*(size_px(media.source) or table.ASSUMED_SIZE_PX), media.detail, rules.image)
     content = _content(media.source)
     if media.kind == "audio":
         return math.ceil((_seconds(content) or table.ASSUMED_SECONDS) * table.AUDIO_TOKENS_PER_SECOND)
+    if media.kind == "video":
+        return math.ceil((_video_seconds(content) or table.ASSUMED_SECONDS) * table.VIDEO_TOKENS_PER_SECOND)
     if b"%PDF" in content[:1_024]:
         return (_pages(content) or table.ASSUMED_PAGES) * rules.page_tokens
     if content and b"\0" not in content:
@@ -34,7 +36,8 @@ def _image_tokens(width: int, height: int, detail: str | None, rule: Patches | T
         case Crops():
             return max(rule.min_tokens, rule.crop_tokens * _squares(width, height, 1, 768))
         case Patches():
-            scale = min(1, rule.max_edge_px / max(width, height)) if rule.max_edge_px else 1
+            edge_px = rule.low_edge_px if detail == "low" and rule.low_edge_px else rule.max_edge_px
+            scale = min(1, edge_px / max(width, height)) if edge_px else 1
             limit = max(rule.max_patches, table.ORIGINAL_DETAIL_PATCHES) if detail == "original" else rule.max_patches
             return math.ceil(min(limit, _squares(width, height, scale, rule.side_px)) * rule.multiplier)
 
@@ -55,7 +58,7 @@ def _content(source: str, max_characters: int | None = None) -> bytes:
         return b""
 
 
-def _size_px(source: str) -> tuple[int, int] | None:
+def size_px(source: str) -> tuple[int, int] | None:
     from PIL import Image
 
     # A JPEG's dimensions can stand behind long metadata, and Pillow opens a WebP only whole.
@@ -75,6 +78,16 @@ def _pages(content: bytes) -> int | None:
         return len(pypdf.PdfReader(io.BytesIO(content)).pages)
     except Exception:  # pypdf lets a damaged file raise nearly anything, and the provider may still read it
         return None
+
+
+def _video_seconds(content: bytes) -> float:
+    """An MP4 or a QuickTime file gives its length in its `mvhd` box."""
+    if content[4:8] == b"ftyp" and (box := content.find(b"mvhd")) > 0:
+        start, width = (box + 24, 8) if content[box + 4 : box + 5] == b"\1" else (box + 16, 4)
+        ticks_per_second = int.from_bytes(content[start : start + 4])
+        if ticks_per_second and (ticks := int.from_bytes(content[start + 4 : start + 4 + width])):
+            return min(ticks / ticks_per_second, len(content))
+    return len(content) / table.COMPRESSED_VIDEO_BYTES_PER_SECOND
 
 
 def _seconds(content: bytes) -> float:

@@ -24,6 +24,8 @@ _TOO_LONG = re.compile(
     r"context_length_exceeded|context_?window_?exceeded|exceed_context_size"
     r"|maximum (context|prompt) length|(prompt|input) is too long"
     r"|exceeds? (the |this )?(model's |available |maximum )*context (window|size|limit|length)"
+    r"|context length is only|reduce the length of the messages|exceeded max context length|context_?overflow"
+    r"|max allowed size for many-image requests|too much media"
     r"|input token count.{0,40}exceeds the maximum|longer than the (maximum model|model's context) length"
     r"|input tokens exceed the configured limit"
 )

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from eviction_planner.core.models.bundled import Vocabulary
@@ -49,6 +50,8 @@ class Patches:
     max_patches: int
     max_edge_px: int | None = None
     multiplier: float = 1
+    low_edge_px: int | None = None
+    """The edge that `detail: low` scales to, where that is taken."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +68,14 @@ class Crops:
 
     crop_tokens: int
     min_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class ManyImages:
+    """In a request with more images than `count`, none may be larger than this."""
+
+    count: int
+    max_edge_px: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +97,17 @@ class Rules:
     signs_calls: bool = False
     """Whether every call since the last user turn must carry its signature."""
     lenient_roles: bool = False
+    reads_compactions: bool = False
     max_images: int | None = None
+    many_images: ManyImages | None = None
     max_request_bytes: int | None = None
 
 
-INPUT_ONLY_WINDOWS = (272_000, 922_000)
-"""Where the map gives one of these for a GPT, it has already taken the reply's 128,000 tokens off."""
+INPUT_OF_WINDOWS = {400_000: 272_000, 1_050_000: 922_000}
+"""A GPT with such a window keeps 128,000 tokens of it for the reply. The map gives now one figure and now the other."""
+ROUTE_BYTES = {"bedrock": 20_000_000, "vertex": 30_000_000}
+VIDEO_TOKENS_PER_SECOND = 300
+COMPRESSED_VIDEO_BYTES_PER_SECOND = 30_000
 LARGE_WINDOW_TOKENS, LARGE_WINDOW_CLAUDE_IMAGES = 1_000_000, 600
 ORIGINAL_DETAIL_PATCHES = 10_000
 AUDIO_TOKENS_PER_SECOND = 32
@@ -108,6 +124,7 @@ _CLAUDE_TEXT = TextRule(
     "cl100k_base", percent=130, call_tokens=35, result_tokens=20, tools_tokens=550, builtin_tool_tokens=750
 )
 _CLAUDE_CACHE = CacheRules("anthropic", min_tokens=1_024, max_markers=4, lookback=20, top_level_marker=True)
+_gpt_patches = partial(Patches, 32, low_edge_px=512)
 _GPT_CACHE = CacheRules(min_tokens=1_024, step_tokens=128)
 _GPT_BREAKPOINTS = CacheRules("openai", min_tokens=1_024, max_markers=4, lookback=20, lifetime_seconds=1_800)
 
@@ -116,6 +133,7 @@ _TABLE: tuple[tuple[str, Version, str, dict[str, Any]], ...] = (
     ("claude", (0, 0), "", {"text": _CLAUDE_TEXT, "cache": _CLAUDE_CACHE, "lenient_roles": True}),
     ("claude", (0, 0), "", {"image": Patches(28, 1_568, 1_568), "page_tokens": 4_600}),
     ("claude", (0, 0), "", {"max_images": 100, "max_request_bytes": 32_000_000, "envelope_characters": 250}),
+    ("claude", (0, 0), "", {"many_images": ManyImages(20, 2_000), "reads_compactions": True}),
     ("claude", (0, 0), "haiku", {"cache": replace(_CLAUDE_CACHE, min_tokens=2_048)}),
     ("claude", (4, 5), "haiku|opus", {"cache": replace(_CLAUDE_CACHE, min_tokens=4_096)}),
     ("claude", (4, 7), "opus", {"cache": replace(_CLAUDE_CACHE, min_tokens=2_048)}),
@@ -130,13 +148,13 @@ _TABLE: tuple[tuple[str, Version, str, dict[str, Any]], ...] = (
     ("gpt", (0, 0), "4o-mini", {"image": Tiles(2_833, 5_667)}),
     ("gpt", (5, 0), "", {"image": Tiles(70, 140)}),
     ("gpt", (5, 0), r"\bo[13]\b", {"image": Tiles(75, 150)}),
-    ("gpt", (5, 2), "", {"image": Patches(32, 1_536)}),
-    ("gpt", (5, 4), "", {"image": Patches(32, 2_500)}),
-    ("gpt", (5, 5), "", {"image": Patches(32, 10_000), "cache": replace(_GPT_CACHE, step_tokens=2_048)}),
-    ("gpt", (4, 1), "-mini", {"image": Patches(32, 1_536, multiplier=1.62)}),
-    ("gpt", (4, 1), "-nano", {"image": Patches(32, 1_536, multiplier=2.46)}),
-    ("gpt", (4, 1), "o4-mini", {"image": Patches(32, 1_536, multiplier=1.72)}),
-    ("gpt", (5, 6), "", {"image": Patches(32, 1_000_000), "cache": _GPT_BREAKPOINTS}),
+    ("gpt", (5, 2), "", {"image": _gpt_patches(1_536)}),
+    ("gpt", (5, 4), "", {"image": _gpt_patches(2_500)}),
+    ("gpt", (5, 5), "", {"image": _gpt_patches(10_000), "cache": replace(_GPT_CACHE, step_tokens=2_048)}),
+    ("gpt", (4, 1), "-mini", {"image": _gpt_patches(1_536, multiplier=1.62)}),
+    ("gpt", (4, 1), "-nano", {"image": _gpt_patches(1_536, multiplier=2.46)}),
+    ("gpt", (4, 1), "o4-mini", {"image": _gpt_patches(1_536, multiplier=1.72)}),
+    ("gpt", (5, 6), "", {"image": _gpt_patches(1_000_000), "cache": _GPT_BREAKPOINTS}),
     ("gemini", (0, 0), "", {"reply_shares_window": False, "cache": CacheRules(min_tokens=2_048)}),
     ("gemini", (0, 0), "", {"image": Crops(258, 258), "page_tokens": 1_500}),
     ("gemini", (3, 0), "", {"image": Crops(0, 1_120), "cache": CacheRules(min_tokens=4_096), "signs_calls": True}),

@@ -36,10 +36,10 @@ class TokenCounter:
         rule = self._rule
         tokens = rule.message_tokens
         parts = [text.value for text in message.texts]
-        for result in message.results:
+        for result in (each for each in message.results if each.call_id not in message.unseen):
             parts += [text.value for text in result.texts]
             tokens += rule.result_tokens + sum(map(self.media, result.media))
-        for call in message.calls:
+        for call in (each for each in message.calls if not each.program):
             parts += (call.name, call.arguments)
             tokens += rule.call_tokens
         for media in message.media:

@@ -83,7 +83,8 @@ class Wrapper:
 
     def _can_stand_again(self, call: ToolCall) -> bool:
         fields = self._task.fields
-        if call.by_server or call.id == call.name or len(call.arguments) > _ARGUMENT_CHARACTERS:
+        is_legacy = call.id == call.name and not self._form.pairs_by_name
+        if call.by_server or call.program or is_legacy or len(call.arguments) > _ARGUMENT_CHARACTERS:
             return False
         is_offered = fields.declares(call.name) or not fields.tools
         is_look_up = not is_change(call.name, call.arguments, self._settings)

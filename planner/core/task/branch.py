@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from eviction_planner.core.formats.context import Context
 from eviction_planner.core.formats.gaps import holds_content
 from eviction_planner.core.formats.parsed import ParsedMessage, PositionedMessage
 from eviction_planner.core.formats.plain import hash_of, plain_copy
@@ -20,9 +21,15 @@ class Branch:
     """The request as it stands, with running totals, so that an ordinary call adds only its new messages."""
 
     def __init__(
-        self, history: History, counter: TokenCounter, state: TaskState, layouts: Layouts, finder: Finder
+        self,
+        history: History,
+        counter: TokenCounter,
+        state: TaskState,
+        layouts: Layouts,
+        finder: Finder,
+        context: Context,
     ) -> None:
-        self.history, self.counter, self._layouts = history, counter, layouts
+        self.history, self.counter, self._layouts, self._context = history, counter, layouts, context
         self.own = OwnHistory(history, {each for recall in state.recalls.values() for each in recall.added})
         self.original, self.cut_id = finder.find(self.own)
         self.fingerprint = None if self.cut_id is None else state.fingerprints[self.cut_id]
@@ -31,7 +38,7 @@ class Branch:
         self.own_messages: list[PositionedMessage] = []
         """The same without what was brought back. The next cut is made of these."""
         self.origins: list[int | None] = []
-        self.tokens = self.size_bytes = self.image_count = 0
+        self.tokens = self.size_bytes = self.image_count = self.longest_edge_px = 0
         self.result_counts = Counter[str]()
         """By tool, the results that a cut could still empty."""
         self.marked: list[int] = []
@@ -78,9 +85,7 @@ class Branch:
         """Promise 7: what was not changed is the caller's own object, and the rest are copies that it may keep."""
         with_objects = self.history.with_objects
         return [
-            passed[origin]
-            if not (each.change or origin is None or origin in with_objects)
-            else plain_copy(each.parsed.raw)
+            passed[origin] if not (each.change or origin is None or origin in with_objects) else self._copy(each)
             for origin, each in zip(self.origins, self.messages, strict=True)
         ]
 
@@ -111,7 +116,12 @@ class Branch:
                 self._add(PositionedMessage(added, each.position, each.turn, None, slot.change))
         self._add(each)
 
+    def _copy(self, each: PositionedMessage) -> Json:
+        message: Json = plain_copy(each.parsed.raw)
+        return self.history.form.with_bytes(message) if each.origin in self.history.with_bytes else message
+
     def _add(self, each: PositionedMessage) -> None:
+        self.tokens -= self._context.add(each)
         parsed = each.parsed
         if parsed.markers:
             self.marked.append(len(self.messages))
@@ -119,7 +129,9 @@ class Branch:
         self.origins.append(each.origin)
         self.tokens += parsed.tokens(self.counter)
         self.size_bytes += parsed.size_bytes
-        self.image_count += parsed.image_count
+        if parsed.image_count:
+            self.image_count += parsed.image_count
+            self.longest_edge_px = max(self.longest_edge_px, parsed.longest_edge_px)
         for call in parsed.message.calls:
             self._tools[call.id] = call.name
         for result in parsed.message.results:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from eviction_planner.core.formats.base import Format, Malformed, has_role
+from eviction_planner.core.formats.base import Format, Malformed
 from eviction_planner.core.formats.pairing import Pairing
 from eviction_planner.core.formats.parsed import ParsedMessage, chain
 from eviction_planner.core.formats.plain import plain_copy, snapshot
@@ -31,6 +31,8 @@ class History:
         self.size_bytes = 0
         self.with_objects: set[int] = set()
         """The messages that cannot go back as they came, because they hold SDK objects."""
+        self.with_bytes: set[int] = set()
+        """Those that were not plain JSON. If one is edited, its media go back as the bytes that the SDK takes."""
         self._snapshots: list[Any] = []
         self._shown: Format | None = None
         self._pairing = Pairing()
@@ -62,8 +64,8 @@ class History:
         else:
             entries = [read.get(index) or self.entries[index] for index in range(len(messages))]
             edited, pairing = self._first_edit(entries), _paired(Pairing(partial=partial), entries, 0, form)
-        if not pairing.partial and not (grew and known) and not any(has_role(message) for message in messages):
-            raise InvalidHistory("No message has a `role`. Pass Chat Completions, Anthropic or Responses messages.")
+        if not (pairing.partial or (grew and known) or any(map(_has_speaker, read.values() if grew else entries))):
+            raise InvalidHistory("No message has a `role`. Pass the messages as the provider's API has them.")
         self.form, self._shown, self._pairing = form, shown, pairing
         self._store(messages, read)
         del self.hashes[(known if edited is None else edited) + 1 :]
@@ -79,14 +81,17 @@ class History:
 
     def _store(self, messages: list[Any], read: dict[int, ParsedMessage]) -> None:
         self.size_bytes -= sum(gone.size_bytes for gone in self.entries[len(messages) :])
-        self.with_objects.difference_update(read, range(len(messages), len(self.entries)))
+        for indexes in (self.with_objects, self.with_bytes):
+            indexes.difference_update(read, range(len(messages), len(self.entries)))
         del self.entries[len(messages) :], self._snapshots[len(messages) :]
         for index, parsed in read.items():
             place = slice(index, index + 1)
             self.size_bytes += parsed.size_bytes - sum(old.size_bytes for old in self.entries[place])
             self.entries[place], self._snapshots[place] = [parsed], [snapshot(messages[index], parsed.raw)]
             if self._snapshots[index] is not parsed.raw:
-                self.with_objects.add(index)
+                self.with_bytes.add(index)
+                if self.form.with_bytes(parsed.raw) != messages[index]:
+                    self.with_objects.add(index)
 
 
 def as_list(messages: object) -> list[Any]:
@@ -97,6 +102,10 @@ def as_list(messages: object) -> list[Any]:
     if len(messages) > MAX_MESSAGES:
         raise InvalidHistory(f"The history has {len(messages):,} messages, and the limit is {MAX_MESSAGES:,}.")
     return messages if isinstance(messages, list) else list(messages)
+
+
+def _has_speaker(parsed: ParsedMessage) -> bool:
+    return "role" in parsed.raw or parsed.message.role == "user"
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 
 from eviction_planner.core.formats import gaps
 from eviction_planner.core.formats.cache_markers import Prompt
+from eviction_planner.core.formats.context import Context
 from eviction_planner.core.formats.request_fields import RequestFields, is_chained
 from eviction_planner.core.inventory.cut_input import Conditions, CutInput
 from eviction_planner.core.models.facts import facts_for
@@ -88,7 +89,9 @@ class Task:
         if model != self.model:
             self.changes.append("the model")
             self.model, self.facts, self.counter = model, facts_for(model), counter_for(model)
-        self.changes += self.fields.update(request, self.history.form, self.counter)
+        changed = self.fields.update(request, self.history.form, self.counter)
+        self.changes += changed
+        self._stale |= "tools" in changed  # a deferred tool counts in the message that loads it
         self.refresh()
         self._add_pins(self._pins(pinned) - self.state.pins)
 
@@ -134,8 +137,11 @@ class Task:
     def _find_branch(self) -> None:
         is_stale, self._stale = self._stale, True  # stays so if the store fails below
         if is_stale or not self.branch.grow():
+            context = Context(self.facts, self.history.form, self.counter, self.fields.deferred_tokens)
             with waiting(briefly=True):
-                self.branch = Branch(self.history, self.counter, self.state, self._layout, finder := self._finder())
+                self.branch = Branch(
+                    self.history, self.counter, self.state, self._layout, finder := self._finder(), context
+                )
             is_stale = finder.was_cut_short
             self._succession = None
             used = {self.branch.cut_id, *self.branch.recalled.values()}
@@ -211,7 +217,9 @@ class Task:
     def load(self) -> Load:
         branch, fields = self.branch, self.fields
         size_bytes = fields.size_bytes + branch.size_bytes
-        return Load(fields.tokens + branch.tokens, size_bytes, branch.image_count, branch.result_counts)
+        return Load(
+            fields.tokens + branch.tokens, size_bytes, branch.image_count, branch.result_counts, branch.longest_edge_px
+        )
 
     @property
     def prompt(self) -> Prompt:
@@ -239,6 +247,9 @@ class Task:
             digest=branch.layout.digest,
             recalled_tokens=branch.tokens - sum(each.parsed.tokens(self.counter) for each in branch.own_messages),
             first_recall=min(branch.recalled, default=None),
+            loaded_tokens={
+                name: fields.deferred_tokens(name) for each in branch.messages for name in each.message.loads
+            },
         )
         shortened = [
             each.position
