@@ -88,12 +88,12 @@ class Carriers:
         )
 
     def replies(self, digest: Digest) -> dict[Item, list[Passage]]:
-        """The lines of a reply that stands stay in that reply."""
+        """The lines of a reply that stands stay in that reply. Those of the observation that it once had do not."""
         quoted = by_item(digest.excerpts)
         return {
-            reply: merged([*opening, *quoted[reply.item_id]])
+            reply: merged([*opening, *own])
             for reply, opening in self._openings.items()
-            if reply.item_id in quoted
+            if (own := [each for each in quoted.get(reply.item_id, ()) if each.block_id == opening[0].block_id])
         }
 
     @cached_property
@@ -113,7 +113,7 @@ class Carriers:
             for carrier in self.all
         ]
         ends = [standing[min(bisect_left(standing, place), len(standing) - 1)] + 1 for place in places[:-1]]
-        replies = {reply.position for reply in self._openings}
+        replies = {opening[0].block_id for opening in self._openings.values()}
         return [
             Record(start, end, place, turns, replies, cut_input.conditions.recall_tool, self.fenced)
             for start, end, place in zip([-1, *ends], [*ends, math.inf], places, strict=False)

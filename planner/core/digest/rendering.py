@@ -48,8 +48,8 @@ class Record:
     position: float = float("inf")
     """Where it stands itself."""
     turns: Sequence[Turn] = ()
-    elsewhere: Collection[int] = ()
-    """The positions of the replies that show their excerpts themselves."""
+    elsewhere: Collection[tuple[int, int]] = ()
+    """The blocks of the replies that show their excerpts themselves."""
     recall_tool: str | None = None
     fenced: bool = False
     """True in a user message, and False in place of a call's result."""
@@ -60,7 +60,7 @@ class Record:
         excerpts = [
             each
             for each in digest.excerpts
-            if self.start <= each.position < self.end and each.position not in self.elsewhere
+            if self.start <= each.position < self.end and each.block_id not in self.elsewhere
         ]
         lines = [*self._unlisted(digest)] if is_first else []
         checkpoint = digest.checkpoint if self.start <= digest.checkpoint_position < self.end else None
