@@ -133,7 +133,9 @@ def authors(value):
 def has_ample_room(run, exchange):
     """Even for a model that counts twice the tokens, and with a round kept beside each thing that must stay."""
     older = [*exchange.immutable, *exchange.person]
-    images_are_tight = of_type(exchange.original, wire.IMAGES) and (run.batches or "gemini" in run.dialect.model)
+    has_tied_rounds = of_type(exchange.sent, ["web_search_tool_result"])
+    is_dear = run.batches or "gemini" in run.dialect.model or has_tied_rounds
+    images_are_tight = of_type(exchange.original, wire.IMAGES) and is_dear
     return not images_are_tight and wire.tokens([*exchange.newest, *older]) + 100 * len(older) < run.room_tokens / 3
 
 
