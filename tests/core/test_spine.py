@@ -76,6 +76,8 @@ def test_repeated_changes_to_one_target_are_one_entry(agent):
         ("get_slot", {"unit": "U-4471"}, {}, False),
         ("get_slot", {"unit": "U-4471"}, {"write_tools": ["get_slot"]}, True),
         ("bash", {"command": "cd rota && git push origin U-4471"}, {}, True),
+        ("bash", {"command": "for f in *; do if [ -s $f ]; then cat $f; else break; fi; done"}, {}, False),
+        ("bash", {"command": "for f in *; do if [ -s $f ]; then rm $f; fi; done"}, {}, True),
         ("bash", {"command": "echo done > U-4471.txt"}, {}, True),
         ("bash", {"command": "git log --oneline | grep 'push U-4471'"}, {}, False),
     ],

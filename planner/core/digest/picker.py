@@ -15,7 +15,7 @@ from eviction_planner.core.digest.term_matrix import Flags, Floats, Ints, TermMa
 Count = Callable[[str], int]
 
 _GAP_TOKENS = 2
-_SCRAP_TOKENS = 8
+_SCRAP_TOKENS = 16
 """What a gap counts for when lines are compared: several times what its mark takes, since scraps are hard to read."""
 _SAMPLE_BYTES = 30_000
 _ROUNDS = 12

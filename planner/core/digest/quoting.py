@@ -62,16 +62,14 @@ def identity(call: Passage) -> tuple[list[Passage], str]:
 
 
 def _command_spans(text: str, command: str, members: list[re.Match[str]]) -> list[Span]:
-    """A short shell line whole. Of a longer one, the start of each command that may change something."""
+    """A short shell line whole. Of a longer one, the start of each command that changes something, or else its own."""
     holder = max(members, key=lambda each: len(each[3]) * (each[2] not in _REMARK_KEYS), default=None)
     start, end = holder.span() if holder and text.startswith("{") else (0, len(text.removesuffix("```")))
     if len(command) <= _WHOLE_CALL_CHARACTERS:
         return [(start, end)]
-    commands = simple_commands(command)
-    strongest = max((effect for _, effect in commands), default=Effect.READS)
     spans, after = [], start
-    for _, ((part, effect), *_) in groupby(commands, key=lambda each: each[0].split()[:2]):
-        found = text.find(re.split(r"[\"'\\]", part)[0][:30], after, end) if effect == strongest else -1
+    for _, ((part, effect), *_) in groupby(simple_commands(command), key=lambda each: each[0].split()[:2]):
+        found = text.find(re.split(r"[\"'\\]", part)[0][:30], after, end) if effect == Effect.WRITES else -1
         if found >= 0:
             spans.append((found, min(_word_end(text, found, _COMMAND_CHARACTERS), end)))
             after = found + 1

@@ -17,7 +17,7 @@ _SHARES: dict[EntryKind, float] = {
     "open": 0.25,
     "change": 0.6,
     "fetched_again": 0.25,
-    "possible_change": 0.15,
+    "possible_change": 0.1,
 }
 """In the order in which they are served, the most of the digest that each kind takes."""
 _TOTAL_SHARE = 0.75

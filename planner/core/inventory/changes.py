@@ -33,6 +33,8 @@ _WRITING = _words(
     "start restart comment rm rmdir mv cp mkdir touch chmod chown ln tee truncate"
 )
 _VERBS = _READING | _WRITING
+_CONTROL = _words("for [ [[ test break continue exit export")
+"""The shell's own, which change nothing outside it."""
 _GROUPS = _words("issue")
 """After a program's name these are nouns, as in `gh issue list`."""
 _PLAIN_FILTERS = _words("sed awk find sort")
@@ -47,7 +49,7 @@ _HEREDOC = re.compile(r"<<-? ?['\"]?(\w+)['\"]?([^\n]*)\n.*?(?:\n\s*\1\b|\Z)", r
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
 _SUBSTITUTION = re.compile(r"\$\(|`")
 _SEPARATOR = re.compile(r"&&|\|\|?|[;\n`]|\$\(")
-_PREAMBLE = re.compile(r"(?:[\s({]|\w+=\S*|(?:sudo|time|xargs|do|then|else|done|fi)\b)*")
+_PREAMBLE = re.compile(r"(?:[\s({]|\w+=\S*|(?:sudo|time|xargs|if|elif|while|until|do|then|else|done|fi)\b)*")
 _REDIRECTION = re.compile(r"(?<![<=-])>>?(?!&| ?/dev/null|>)")
 _SUBCOMMAND_WORDS = 3
 
@@ -109,6 +111,8 @@ def _of_command(command: str) -> Effect:
     program, *rest = command.split()
     if _REDIRECTION.search(command) or _WRITING_METHOD.search(command):
         return Effect.WRITES
+    if program in _CONTROL:
+        return Effect.READS
     if program in _PLAIN_FILTERS and _WRITING_OPTIONS.search(command):
         return Effect.WRITES if program == "sed" else Effect.UNKNOWN
     subcommands = [
