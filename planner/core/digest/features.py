@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from eviction_planner.core.digest import cues
 from eviction_planner.core.digest.candidates import CandidateLines
-from eviction_planner.core.digest.lines import is_records
-from eviction_planner.core.digest.term_matrix import Flags, Floats, Ints, TermMatrix, flagged, sums
+from eviction_planner.core.digest.lines import is_code, is_records
+from eviction_planner.core.digest.term_matrix import Flags, Floats, Ints, TermMatrix, best_of_each, flagged, sums
 from eviction_planner.core.digest.terms import Kind
 
 Columns = dict[str, NDArray[Any]]
@@ -46,7 +46,7 @@ class Features:
 
     @cached_property
     def of_lines(self) -> Columns:
-        return self._content() | self._use() | self._place()
+        return self._content() | self._use() | self._subject() | self._place()
 
     def _content(self) -> Columns:
         table, held, vocabulary = self._table, self._held, self._vocabulary
@@ -77,6 +77,21 @@ class Features:
             "lately_asked": np.log1p(held.total(lately_asked * self._topical * self.rarity)),
             "echoed_literals": np.log1p(echoed.total(self._is_literal * self.rarity)),
             "block_echo": self._of_block(echo) / self._of_block(np.ones(len(echo))),
+        }
+
+    def _subject(self) -> Columns:
+        """What the agent has since done with the subject of each line's call: its longest literal, such as a path."""
+        table = self._table
+        named = table.matrix.where(table.spoken_by("call")[table.matrix.rows]).only(self._is_literal)
+        positions, is_early = table["position"][named.rows], table["start"][named.rows] == 0
+        best = best_of_each(positions, is_early, self._vocabulary.sizes[named.terms])
+        subjects = np.zeros(self._evidence.now + 1, np.int64)
+        subjects[positions[best]] = named.terms[best]
+        subject = subjects[table["position"]]
+        return {
+            "subject_recency": -self._log_age(np.maximum(self._last_write[subject], table["position"])),
+            "log_subject_writes": np.log(np.maximum(self._writes[subject], 1)),
+            "code": np.array([is_code(each.text) for each in table.passages], bool)[table["passage"]],
         }
 
     def _place(self) -> Columns:
