@@ -95,6 +95,8 @@ class SpineEntry(Frozen):
     """What it is about: a path, a record's id, or for an outcome the turn that it answers."""
     ending: Literal["", "failed", "no output"] = ""
     """What the result's text may not show."""
+    is_guess: bool = False
+    """For a change: nothing in the call says that it is one, so the others are served first."""
     times: int = 1
     tokens: int = 0
 

@@ -26,6 +26,19 @@ def test_a_person_in_a_coding_chat_is_no_tool(planner_for, turn, prefix):
     assert "observation_round" not in {event.source_type for event in agent.cuts[0].events}
 
 
+def test_a_harnesss_standard_complaint_is_no_person_though_it_is_prose(planner_for):
+    agent = Agent(planner_for(context_limit=6000))
+    complaint = (
+        "Please give exactly one action in each turn. I found none that I could run, so nothing has happened yet."
+    )
+    while not agent.cuts:
+        number = len(agent.history)
+        agent.replies(f"```bash\ncat page_{number}\n```")
+        output = f"<returncode>0</returncode>\n{prose(f'tool{number}', 20)}"
+        agent.hears({5: complaint, 9: complaint, 13: "Leave the archive alone."}.get(number, output))
+    assert [event.item_id for event in agent.cuts[0].events if event.source_type == "user"] == ["m14"]
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_harnesss_old_notices_leave_before_a_persons_words(planner_for, format):
     agent, request = Agent(planner_for(MODELS[format], 5000), format, task="hello"), prose("person", 25)

@@ -50,6 +50,23 @@ def test_two_payments_to_one_account_are_two_entries_and_a_failed_one_says_so(ag
         assert in_order(sent, "LOC-9", "frozen")
 
 
+@pytest.mark.parametrize("wrap", [str, "Reply(body={!r}, meta=None, took=12)".format])
+def test_a_change_that_failed_deep_inside_its_result_says_so(agent, wrap):
+    reply = {"meta": {"trace": "t" * 200}, "content": [{"result": "error", "note": "no such shift " * 20}], "end": 1}
+    agent.calls("update_shift", {"shift": "S-31"}, wrap(json.dumps(reply)))
+    *_, sent = agent.after_each_cut()
+    assert in_order(sent, "S-31", 'result": "error')
+
+
+def test_a_sure_change_outlasts_any_number_of_guessed_ones(planner_for):
+    agent = Agent(planner_for())
+    agent.calls("cancel_shift", {"shift": "S-31"}, "cancelled")
+    for number in range(120):
+        agent.calls("goto", {"page": f"P-{number}"}, "ok")
+    *_, sent = agent.after_each_cut(1)
+    assert in_order(sent, "Not shown", "goto (", "S-31", "cancelled")
+
+
 def test_a_tool_of_any_name_that_only_confirms_is_a_change_and_no_call_is_both_shown_and_counted(planner_for):
     agent = Agent(planner_for(context_limit=5000))
     for number in range(12):

@@ -58,7 +58,7 @@ class Entries:
             if effect < Effect.WRITES and item not in self._stubs:
                 self.look_ups.setdefault(item, {})[_key(step.call.tool, step.call.text)] = len(step.result.text)
             if kind := self._kind(item, step, effect):
-                yield self._of_step(kind, step)
+                yield self._of_step(kind, step, is_guess=kind == "change" and effect == Effect.UNKNOWN)
 
     def _kind(self, item: Item, step: Step, effect: Effect) -> EntryKind | None:
         call, result = step.call, step.result
@@ -92,7 +92,7 @@ class Entries:
         length = self._previous.fetched.get(_key(step.call.tool, step.call.text))
         return bool(length and abs(length - len(step.result.text)) <= _SAME_LENGTH_SHARE * length)
 
-    def _of_step(self, kind: EntryKind, step: Step) -> SpineEntry:
+    def _of_step(self, kind: EntryKind, step: Step, *, is_guess: bool) -> SpineEntry:
         call, result = step.call, step.result
         shown, target = quoting.identity(call)
         shown = shown or [call]
@@ -112,7 +112,7 @@ class Entries:
                 kind = "possible_change"
         key = _key(call.tool, identity, step.failed)
         note = "failed" if step.is_error else "" if result.text.strip() else "no output"
-        return self._entry(kind, key, [*shown, *ending], target=target, ending=note)
+        return self._entry(kind, key, [*shown, *ending], target=target, ending=note, is_guess=is_guess)
 
     def _entry(self, kind: EntryKind, key: str, passages: list[Passage], **fields: Any) -> SpineEntry:
         tokens = _FRAME_TOKENS + self._count("…".join([passages[0].tool, *(each.text for each in passages)]))

@@ -85,7 +85,7 @@ class Features:
         named = table.matrix.where(table.spoken_by("call")[table.matrix.rows]).only(self._is_literal)
         positions, is_early = table["position"][named.rows], table["start"][named.rows] == 0
         best = best_of_each(positions, is_early, self._vocabulary.sizes[named.terms])
-        subjects = np.zeros(self._evidence.now + 1, np.int64)
+        subjects = np.zeros(table["position"].max(initial=0) + 1, np.int64)
         subjects[positions[best]] = named.terms[best]
         subject = subjects[table["position"]]
         return {

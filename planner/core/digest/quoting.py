@@ -30,6 +30,11 @@ _MEMBER = re.compile(
 _VERB_KEYS = ("command", "action", "operation", "method", "tool_name", "server_name")
 _REMARK_KEYS = ("description", "explanation", "activeForm", "thought", "timeout")
 _STATUS = re.compile(r"""["'](?:status|success|ok|error|is_?[eE]rror)["']: ?(?:["'][^"']{0,80}["']|\w+)""")
+_FAILURE_FLAG = re.compile(
+    r"""(?:\b(?:is_?error\W{1,9}true|(?:success|ok)\W{1,9}false|(?:status|result)\W{1,9}(?:error|fail\w*)))\b""", re.I
+)
+"""At any depth, since a tool's own reply often comes wrapped in its server's."""
+_FLAGGED_CHARACTERS = 2_000
 _RECORD = re.compile(r"""\[?\s*\{\s*["']""")
 _MOST_STATUSES = 20
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\s\d\.)(?<!\s\d\d\.)\s|(?<=[。！？।])|(?<=[^:\s])\n")
@@ -88,9 +93,10 @@ def ending(result: Passage, target: str) -> list[Passage]:
         return parts(result, [(start, named), (after, min(opening_end(text, 40, after), len(text)))])
     if len(text) - start <= _WHOLE_RESULT_CHARACTERS:
         return parts(result, [(start, len(text))])
+    spans = [flag.span() for flag in islice(_FAILURE_FLAG.finditer(text, 0, _FLAGGED_CHARACTERS), 1)]
     if _RECORD.match(text, start):
-        return parts(result, _record_spans(text, start))
-    spans = [(start, opening_end(text, _RESULT_END_CHARACTERS, start))]
+        return parts(result, [*spans, *_record_spans(text, start)])
+    spans.append((start, opening_end(text, _RESULT_END_CHARACTERS, start)))
     if 0 < len(text) - (last := text.rfind("\n") + 1) <= _WHOLE_RESULT_CHARACTERS and text[last:].strip("<>/}] \t"):
         spans.append((last, len(text)))
     return parts(result, spans)

@@ -62,6 +62,7 @@ class Record:
             for each in digest.excerpts
             if self.start <= each.position < self.end and each.block_id not in self.elsewhere
         ]
+        excerpts = [each for each in excerpts if (each.position, each.voice) != (self.position, "agent") or self.fenced]
         lines = [*self._unlisted(digest)] if is_first else []
         checkpoint = digest.checkpoint if self.start <= digest.checkpoint_position < self.end else None
         before = sum(each.position <= digest.checkpoint_position for each in excerpts) if checkpoint else len(excerpts)

@@ -97,9 +97,10 @@ class SpineDraft:
         free_tokens = min(_TOTAL_SHARE * scale_tokens, digest_tokens - _NOTICE_TOKENS) - less_tokens
         kept: list[SpineEntry] = []
         unlisted, counted = Counter(self.whole.unlisted_calls), [*self.whole.counted]
+        newest_first = sorted(reversed(self.whole.entries), key=lambda entry: entry.is_guess)
         for kind, share in _SHARES.items():
             share_tokens = share * (digest_tokens if kind in ("possible_change", "fetched_again") else scale_tokens)
-            for entry in (each for each in reversed(self.whole.entries) if each.kind == kind):
+            for entry in (each for each in newest_first if each.kind == kind):
                 has_lapsed = kind == "fetched_again" and entry.tokens > _LASTING_TOKENS and entry.key not in self.fresh
                 if entry.tokens <= min(share_tokens, free_tokens) and not has_lapsed:
                     kept.append(entry)

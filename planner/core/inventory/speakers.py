@@ -3,6 +3,7 @@ words can arrive inside a tool's result. In doubt, a user message is a person's.
 
 import re
 import unicodedata
+from collections import Counter
 from itertools import pairwise
 
 from eviction_planner.core.formats.message import Message
@@ -10,6 +11,7 @@ from eviction_planner.core.formats.parsed import PositionedMessage
 
 PIN_PREFIX = "[IMMUTABLE]"
 _SHORT_CHARACTERS = 600
+_STANDARD_CHARACTERS = 100
 _LONG_CHARACTERS = 1_200
 _ACTION_CHARACTERS = 20_000
 _PROSE_SHARE = 0.85
@@ -55,7 +57,11 @@ def observations(messages: list[PositionedMessage], setting: str, declares_tools
     votes = sum(_looks_reported(before, each.message) for before, each in replies)
     if 2 * votes <= len(replies):
         return {each.position for _, each in replies if _LABELLED.match(each.message.text)}
-    return {each.position for before, each in replies if not _steps_in(before, each.message)}
+    # Nobody types the same paragraph twice. It is the harness's standard answer, as to a malformed action.
+    texts = Counter(each.message.text for _, each in replies if len(each.message.text) > _STANDARD_CHARACTERS)
+    return {
+        each.position for before, each in replies if texts[each.message.text] > 1 or not _steps_in(before, each.message)
+    }
 
 
 def action_start(text: str) -> int | None:
