@@ -1,48 +1,27 @@
 """Ties something that a request no longer held to the cut that removed it."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 
-from eviction_planner.core.formats.parsed import ParsedMessage
-from eviction_planner.evals.needs import Context, Need, Needs
-from eviction_planner.evals.recordings.recording import texts_of
+from eviction_planner.core.fates.losses import Watch
+from eviction_planner.core.fates.trail import Trail
+from eviction_planner.evals.needs import Need, Needs
+from eviction_planner.evals.policies import REPLAY_TASK
 from eviction_planner.evals.results import Cause
-from eviction_planner.evals.words import Words
-from eviction_planner.schemas.cuts import Cut, Event
-from eviction_planner.schemas.digest import item_id_at
-
-
-def newest_texts(entries: Sequence[ParsedMessage]) -> Iterator[str]:
-    return (text for entry in reversed(entries) for text in texts_of(entry.message))
+from eviction_planner.store.database import Store
 
 
 class Blame:
-    """Cuts are numbered from 1."""
+    """For a replay that has ended. `calls` gives, by a cut's id, the call at which it was made."""
 
-    def __init__(self, needs: Needs) -> None:
-        self._needs = needs
-        self._calls: list[int] = []
-        self._events: dict[str, dict[int, Event]] = defaultdict(dict)
-        self._last_held_before: dict[tuple[Words, Context], int] = {}
+    def __init__(self, needs: Needs, store: Store, calls: Mapping[int, int]) -> None:
+        self._needs, self._calls = needs, calls
+        self._trail = Trail(store, REPLAY_TASK, store.branch(REPLAY_TASK, max(calls, default=None)))
 
-    def note(self, cut: Cut, call: int, uncut: Sequence[ParsedMessage]) -> None:
-        """`uncut` is the request as it would have been without this cut."""
-        self._calls.append(call)
-        number = len(self._calls)
-        for event in cut.events:
-            self._events[event.item_id][number] = event
-        for text in newest_texts(uncut):
-            for words, contexts in self._needs.scan(text).items():
-                self._last_held_before.update({(words, context): number for context in contexts})
-
-    def cause_of(self, need: Need) -> Cause:
-        """The need must be one that the latest request misses."""
-        cut = max(self._last_held_before.get((need.words, context), 0) for context in self._needs.contexts(need))
-        holders = [self._item_at(position) for position in reversed(self._needs.sources(need))]
-        events = [(number, event) for item in holders for number, event in self._events[item].items() if number <= cut]
-        # If this cut moved none of the holders, the line stood in the digest, and its item's event is an earlier cut's.
-        number, event = max(events, key=lambda pair: (pair[1].action != "kept", pair[0]))
-        return Cause(cut=cut, call=self._calls[cut - 1], event=event, from_digest=number < cut)
-
-    def _item_at(self, position: int) -> str:
-        return next(item for item in map(item_id_at, range(position, -1, -1)) if item in self._events)
+    def cause_of(self, need: Need, call: int) -> Cause | None:
+        """The need must be one that this call's request missed. Cuts are numbered from 1."""
+        watch = Watch(self._trail, lambda text: self._needs.is_met(need, [text]))
+        for stage, *_ in reversed(watch.losses()):
+            if (cut_call := self._calls.get(stage.cut_id, 0)) <= call and (source := watch.source(stage)):
+                number = self._trail.stages.index(stage) + 1
+                return Cause(cut=number, call=cut_call, event=source.event, from_digest=source.stage is not stage)
+        return None

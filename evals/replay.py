@@ -1,6 +1,7 @@
 """Replays one recording call by call under one policy, and judges each request."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eviction_planner.core.formats.parsed import ParsedMessage
@@ -8,16 +9,20 @@ from eviction_planner.core.models.usage import cost_usd
 from eviction_planner.core.watch import UNCALIBRATED, limits_for
 from eviction_planner.evals.answering import Examiner
 from eviction_planner.evals.billing import PromptCache
-from eviction_planner.evals.blame import Blame, newest_texts
+from eviction_planner.evals.blame import Blame
 from eviction_planner.evals.meter import Meter
 from eviction_planner.evals.needs import Need, Needs
 from eviction_planner.evals.policies import BASELINES, NEVER, PLANNER, Planned, Policy, Sent, scratch_planner
-from eviction_planner.evals.recordings.recording import Question
+from eviction_planner.evals.recordings.recording import Question, texts_of
 from eviction_planner.evals.results import Answer, Miss, Outcome, Run, Tally
 from eviction_planner.evals.story import Story
 from eviction_planner.evals.words import Words
 from eviction_planner.schemas.calls import Usage
 from eviction_planner.schemas.settings import Settings
+
+
+def newest_texts(entries: Sequence[ParsedMessage]) -> Iterator[str]:
+    return (text for entry in reversed(entries) for text in texts_of(entry.message))
 
 
 class Replay:
@@ -38,7 +43,8 @@ class Replay:
         self._story = story
         self._marks = limits_for(meter.facts, settings, None, UNCALIBRATED)
         self._cache = PromptCache(meter.facts.cache)
-        self._blame = Blame(needs)
+        self._logged_calls: dict[int, int] = {}
+        self._missed: list[tuple[Need, int, str | None]] = []
         self._counts: dict[str, Any] = defaultdict(int)
         self._request_tokens: list[int] = []
         self._cut_calls: list[int] = []
@@ -50,6 +56,7 @@ class Replay:
         if policy == PLANNER:
             with scratch_planner(self._settings) as planner:
                 answers = self._play(Planned(self._meter, planner), policy)
+                self._explain(Blame(self._needs, planner.store, self._logged_calls))
         else:
             answers = self._play(BASELINES[policy](self._meter, self._settings), policy)
         outcomes = [answer.outcome for answer in answers]
@@ -112,7 +119,7 @@ class Replay:
         self._add(cuts=1, freed_tokens=self._meter.request_tokens(uncut) - tokens)
         if not sent.log:
             return
-        self._blame.note(sent.log, self._call, uncut)
+        self._logged_calls[sent.log.id] = self._call
         if sent.log.fallback_reason:
             if not self._counts["fallback_cuts"]:
                 self._problems.append(f"Call {self._call} fell back to oldest-first. {sent.log.fallback_reason}")
@@ -130,13 +137,13 @@ class Replay:
         )
         if self._story:
             self._add(**self._story.counts(sent.entries, length, is_whole=not self._cut_calls))
-        for need in missed if explain else ():
-            self._explain(need)
+        self._missed += [(need, self._call, None) for need in missed if explain]
 
-    def _explain(self, need: Need, question: str | None = None) -> None:
-        cause = self._blame.cause_of(need)
-        miss = Miss(call=self._call, text=need.text, question=question, cause=cause)
-        self._misses.setdefault((need.words, question, cause.cut), miss)
+    def _explain(self, blame: Blame) -> None:
+        for need, call, question in self._missed:
+            if cause := blame.cause_of(need, call):
+                miss = Miss(call=call, text=need.text, question=question, cause=cause)
+                self._misses.setdefault((need.words, question, cause.cut), miss)
 
     def _answers(self, last: Sent, *, explain: bool) -> list[Answer]:
         questions = self._meter.recording.questions
@@ -151,5 +158,5 @@ class Replay:
         if not self._needs.is_met(right, newest_texts(last.entries)):
             outcome = "stale" if self._needs.is_met(stale, newest_texts(last.entries)) else "lost"
             if explain:
-                self._explain(right, question.question)
+                self._missed.append((right, self._call, question.question))
         return Answer(question=question.question, kind=question.kind, outcome=outcome, reply=None)

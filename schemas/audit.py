@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from eviction_planner.schemas.base import FormatName, Frozen, Json
-from eviction_planner.schemas.cuts import CutFingerprint, Event, RecallFingerprint
+from eviction_planner.schemas.cuts import CutFingerprint, Event, Kind, RecallFingerprint
 from eviction_planner.schemas.reviews import Review
 
 
@@ -60,14 +60,28 @@ class Verification(Frozen):
 
 
 class Finding(Frozen):
-    """An item that held some text, and what one cut did with it."""
+    """One time that the agent lost some text, or the word that it never did."""
 
     cut_id: int
+    """The cut after which the request no longer held it. If it was never lost, the last that dealt with its item."""
+    kind: Kind = "cut"
     timestamp: datetime
     event: Event
+    """Of the item that held it last."""
+    item_cut_id: int | None = None
+    """The cut of `event`, if that was an earlier one and the text lived on in the digest."""
+    is_lost: bool = True
+    first_call: int | None = None
+    last_call: int | None = None
+    """The calls that lacked it, counted from 1. There is no last one unless the store has seen it come back."""
     excerpt: str
     """The text with a little of what stood around it."""
     in_digest: bool
     """Whether the digest now in force shows the text."""
     on_branch: bool = True
     """False if the cut was made for an earlier or another version of the task's history."""
+
+    @property
+    def has_original(self) -> bool:
+        """Whether the archive holds its item's text."""
+        return self.kind != "plan" and self.event.action != "kept"

@@ -139,6 +139,8 @@ class Layout(Frozen):
 
     slots: tuple[Slot, ...] = ()
     digest: Digest = Digest()
+    first_call: int | None = None
+    """For a reviewed cut, the call at which it applied. The history may have grown while it waited."""
 
 
 class CutRecord(Frozen):

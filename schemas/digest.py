@@ -47,6 +47,10 @@ def item_id_at(position: int) -> str:
     return f"m{position}"
 
 
+def position_of(item_id: str) -> int:
+    return int(item_id[1:])
+
+
 class Summary(Frozen):
     item_id: str
     summary: str

@@ -1,5 +1,6 @@
 """`evict recall`, `evict why` and `evict export`."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -51,28 +52,32 @@ def why(
     store: options.Store = None,
     config: options.Config = None,
 ) -> None:
-    """Tell which item held a text, which cut removed it, and why."""
-    from eviction_planner.core import recall
+    """Tell which cut took a text from the agent, which calls lacked it, and why."""
+    from eviction_planner.core.fates import findings as explaining
 
     with options.open_store(config, store) as opened:
         options.require_task(opened, task)
-        findings = recall.why(opened, task, text)
+        findings = explaining.why(opened, task, text)
     if as_json:
         print_json([finding.model_dump() for finding in findings])
         return
     if not findings:
-        print("No cut removed that text. It is still in the context, or it never was.")
+        print("No cut removed that text. It came after the task's last cut, or was never in its history.")
     for finding in findings:
         event = finding.event
         account = (
-            f"{event.item_id} was {event.action} by cut {finding.cut_id} at {utc(finding.timestamp)}",
+            explaining.verdict(finding),
+            f"When:   {utc(finding.timestamp)}",
             f"Text:   {finding.excerpt}",
             f"Score:  {event.score:.2f} "
             f"(recency {event.recency}, relevance {event.relevance}, dependency {event.dependency})",
             f"Reason: {event.reasoning}",
             f"Rule:   {event.rule}",
-            f"Digest: {'still shows it' if finding.in_digest else 'does not show it'}",
-            *([] if finding.on_branch else ["That cut was made for another version of the task's history."]),
+            *(
+                [f"Whole:  evict recall {shlex.join([task, event.item_id])} --cut {finding.cut_id}"]
+                if finding.has_original
+                else []
+            ),
         )
         print(printable("\n  ".join(" ".join(line.splitlines()) for line in account)), end="\n\n")
 

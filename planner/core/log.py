@@ -39,11 +39,12 @@ class AuditLog:
     def write_recall(self, task: Task, record: CutRecord) -> Cut | None:
         return self._store.add_cut(record, version=task.state.version)
 
-    def write_approved(self, review: Review, version: str | None) -> Cut | None:
-        """The proposal exactly as it was approved."""
+    def write_approved(self, review: Review, version: str | None, call: int | None = None) -> Cut | None:
+        """The proposal exactly as it was approved. `call` is the number of the first one that gets it."""
         record = CutRecord.model_validate(self._store.review_proposal(review.id)["record"])
         cut = record.cut.model_copy(update={"review_id": review.id, "timestamp": datetime.now(UTC)})
-        return self._store.add_cut(record.model_copy(update={"cut": cut}), version=version)
+        layout = record.layout and record.layout.model_copy(update={"first_call": call})
+        return self._store.add_cut(record.model_copy(update={"cut": cut, "layout": layout}), version=version)
 
     def write_requested(
         self, task_id: str, kind: Kind, seen: Prefix, draft: Callable[[], Draft]

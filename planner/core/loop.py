@@ -131,7 +131,8 @@ class Loop:
             if review is None:
                 return self._steps_after_watch(task, limits, triggers, must=refusal is not None)
             if review.status == "approved":
-                return self._audit_log.write_approved(review, task.state.version) or _Uncut.LOOK_AGAIN
+                call = task.branch.turns + 1
+                return self._audit_log.write_approved(review, task.state.version, call) or _Uncut.LOOK_AGAIN
             if refusal:
                 raise self._approval.blocking_error(review, f"The request cannot fit: {refusal}.")
             return _Uncut.SEND

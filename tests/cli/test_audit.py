@@ -102,7 +102,13 @@ def test_purge_takes_tasks_or_idleness_and_shows_in_the_log(evict, store):
 def test_recall_and_why_tell_of_evicted_text(evict):
     assert evict("recall", "run", "2291") == "[m1 result] lookup\ninvoice INV-2291\n"
     told = evict("why", "run", "INV-2291")
-    for expected in ("m1 was evicted by cut 1", "0.25", "Not used since", "under_threshold", "does not show it"):
+    for expected in (
+        "Lost at cut 1, where m1 was evicted",
+        "0.25",
+        "Not used since",
+        "under_threshold",
+        "evict recall run m1",
+    ):
         assert expected in told
     assert json.loads(evict("why", "run", "m1", "--json"))[0]["cut_id"] == 1
     assert "No cut removed" in evict("why", "run", "zebra")

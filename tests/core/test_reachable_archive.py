@@ -7,7 +7,8 @@ from typer.testing import CliRunner
 
 from eviction_planner import NotFound
 from eviction_planner.cli.main import app
-from eviction_planner.core.recall import OUT_OF_REACH, why
+from eviction_planner.core.fates.findings import why
+from eviction_planner.core.recall import OUT_OF_REACH
 from support.histories import prose, tool_loop, tool_round, user
 
 SYSTEM = {"role": "system", "content": "You help with invoices, and never guess at a figure."}

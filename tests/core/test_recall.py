@@ -4,10 +4,10 @@ import re
 import pytest
 
 from eviction_planner.core.digest.rendering import GAP
-from eviction_planner.core.recall import NO_MATCH, NOTHING_EVICTED, recall, recall_on_branch, why
-from eviction_planner.schemas.errors import InvalidSettings, NotFound
+from eviction_planner.core.recall import NO_MATCH, NOTHING_EVICTED, recall, recall_on_branch
+from eviction_planner.schemas.errors import InvalidSettings
 from eviction_planner.store.database import Store
-from support.records import add, passage
+from support.records import add
 
 LEDGER = "\n".join(f"Invoice INV-{2000 + number} is due on day {number % 28}" for number in range(600))
 
@@ -132,36 +132,6 @@ def test_recall_follows_the_latest_branch_unless_it_is_given_another(store):
     assert ask(store, "code") == ask(store, "m1") == "[m1 result] lookup\ncode right"
     assert recall_on_branch(store, "run", left.id, "code", 500, count).endswith("code left")
     assert recall_on_branch(store, "other", left.id, "m1", 500, count) == NOTHING_EVICTED
-
-
-def test_why_names_each_cut_that_took_from_the_item_and_whether_the_digest_shows_the_text(store):
-    shortening = add(store, {12: LEDGER}, action="shortened")
-    eviction = add(store, {12: LEDGER, 14: "other"}, action="excerpted", excerpts=[passage(12, "Invoice INV-2001")])
-
-    findings = why(store, "run", "inv-2291  IS due")
-    assert [(each.cut_id, each.event, each.in_digest) for each in findings] == [
-        (shortening.id, shortening.events[0], False),
-        (eviction.id, eviction.events[0], False),
-    ]
-    assert "INV-2291 is due" in findings[0].excerpt
-    assert why(store, "run", "INV-2001")[-1].in_digest
-    assert [each.event.item_id for each in why(store, "run", "m14")] == ["m14"]
-    assert why(store, "run", ".*") == []
-
-
-def test_why_finds_text_that_spans_chunks_or_is_escaped_in_json(store):
-    add(store, {12: LEDGER, 14: json.dumps({"note": 'Müller said "stop"\nand left'})})
-    assert [each.event.item_id for each in why(store, "run", LEDGER[500:2500])] == ["m12"]
-    assert [each.event.item_id for each in why(store, "run", 'Müller said "stop" and left')] == ["m14"]
-
-
-def test_why_covers_plans_but_not_an_abandoned_branch(store):
-    add(store, {1: "abandoned memo"})
-    add(store, {1: "current"}, parent_id=None)
-    plan = add(store, {1: "planned memo"}, kind="plan")
-    assert [each.cut_id for each in why(store, "run", "memo")] == [plan.id]
-    with pytest.raises(NotFound):
-        why(store, "unknown", "memo")
 
 
 @pytest.mark.parametrize(("query", "max_tokens"), [(None, 50), (["m1"], 50), ("m1", 1.5), ("m1", "50")])

@@ -151,7 +151,6 @@ def test_why_names_the_cut_the_reason_and_whether_the_agent_still_sees_the_text(
     assert gone.item_ids == ["m1"]
     assert [mark.text for mark in gone.all("mark")] == ["invoice INV-2291"]
     assert "Not used since" in gone.text
-    assert "The digest does not show it" in gone.text
+    assert "Lost at cut 1" in gone.text
     assert gone.follow("Cut 1").status == 200
-    assert "The digest still shows it" in Page(service, "/why?task=run&text=P-77").text
     assert "No cut took that text out" in Page(service, "/why?task=run&text=never").text

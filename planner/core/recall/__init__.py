@@ -1,6 +1,5 @@
-"""Getting back what left: `recall` for the agent, `why` for people, and `bring_back` for a person's new turn."""
+"""Getting back what left: `recall` for the agent, and `bring_back` for a person's new turn."""
 
-from eviction_planner.core.recall.findings import why
 from eviction_planner.core.recall.tool import (
     NO_MATCH,
     NOTHING_EVICTED,
@@ -21,5 +20,4 @@ __all__ = [
     "RECALL_TOOL",
     "recall",
     "recall_on_branch",
-    "why",
 ]

@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from eviction_planner.core import recall
+from eviction_planner.core.fates import findings
 from eviction_planner.schemas.audit import Finding, TaskSummary
 from eviction_planner.schemas.calls import Call
 from eviction_planner.schemas.cuts import Cut
@@ -44,8 +44,8 @@ async def list_calls(task_id: str, scope: Reader, planner: ThePlanner) -> Respon
 
 @router.get("/why", response_model=list[Finding])
 async def why(task_id: str, text: str, scope: Reader, planner: ThePlanner) -> Response:
-    """Which cut removed a piece of text, and for what reason."""
-    return await planner.offload(lambda: JsonReply(recall.why(planner.store, scope.task_id(task_id), text)))
+    """Which cut took a text from the agent, which calls lacked it, and why."""
+    return await planner.offload(lambda: JsonReply(findings.why(planner.store, scope.task_id(task_id), text)))
 
 
 @router.get("/restore", response_model=bodies.Restored)

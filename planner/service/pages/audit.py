@@ -5,8 +5,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from eviction_planner.core import recall
 from eviction_planner.core.digest import rendering as digests
+from eviction_planner.core.fates.findings import why
 from eviction_planner.schemas.cuts import Action
 from eviction_planner.schemas.errors import NotFound
 from eviction_planner.service.pages import chart
@@ -96,7 +96,7 @@ def archived_text(cut_id: int, position: Annotated[int, Path(lt=2**63)], planner
 def why_page(request: Request, planner: ThePlanner, task: str = "", text: str = "", page: PageNumber = 1) -> Response:
     task_id = name_of(task)
     recent = [summary.task_id for summary in planner.store.tasks(limit=_TASKS_TO_CHOOSE)]
-    findings = recall.why(planner.store, task_id, text) if task_id and text.strip() else None
+    findings = why(planner.store, task_id, text) if task_id and text.strip() else None
     return render(
         request,
         "why.html",

@@ -9,6 +9,7 @@ from fastapi import Request
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
+from eviction_planner.core.fates.findings import verdict
 from eviction_planner.core.printable import printable
 from eviction_planner.service.access import access_of
 from eviction_planner.service.pages.keys import key_of
@@ -42,7 +43,13 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.filters.update(
-        key=key_of, ago=_ago, number="{:,}".format, percent="{:.0%}".format, usd=_usd, split_around=_split_around
+        verdict=verdict,
+        key=key_of,
+        ago=_ago,
+        number="{:,}".format,
+        percent="{:.0%}".format,
+        usd=_usd,
+        split_around=_split_around,
     )
     return environment
 
