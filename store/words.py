@@ -87,4 +87,4 @@ def joined(pieces: Iterable[Passage]) -> list[Passage]:
             runs[-1].append(piece)
         else:
             runs.append([piece])
-    return [run[0]._replace(text="".join(piece.text for piece in run)) for run in runs]
+    return [run[0]._replace(text="".join([each.text for each in run])) if run[1:] else run[0] for run in runs]

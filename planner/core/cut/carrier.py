@@ -81,7 +81,8 @@ class Carriers:
         count = self.kept.cut_input.counter.text
         if not self.all:
             return count(Record().text(digest))
-        records = sum(count(text) + carrier.overhead_tokens for carrier, text in self.texts(digest))
+        # With the line break that ends a message, so that the counter need not count the final text again.
+        records = sum(count(f"{text}\n") + carrier.overhead_tokens for carrier, text in self.texts(digest))
         return records + sum(
             count(reshape.excerpted_text(excerpts)) - count(reshape.excerpted_text(self._openings[reply]))
             for reply, excerpts in self.replies(digest).items()

@@ -29,7 +29,8 @@ _INSTRUCTION_FILE = re.compile(
 _PLANNING_TOOL = re.compile(
     r"to_?do|(?<![a-z])plan(?![a-z])|Plan(?![a-z])|task_?(?:create|update)|(?:create|update|add)_?task", re.I
 )
-_IN_BACKGROUND = re.compile(r"""background["']: ?[tT]rue|\bnohup |[^&]&["']\s*[,}]""")
+_IN_BACKGROUND = [*map(re.compile, (r"""background["']: ?[tT]rue""", "nohup ", r"""&(?<!&&)["']\s*[,}]"""))]
+"""Apart, since a pattern that starts with fixed text is found many times faster."""
 _CLOSED = re.compile(r"""["'](?:status|state|action)["']: ?["'](?:complete|done|closed?|cancel|delete|resolved)""")
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _OWN_ID = re.compile(r"""["']\w*(?:id|Id|ID|number)["']: ?["']?([\w-]+)|#(\d+)""")
@@ -78,7 +79,7 @@ class Entries:
         if (
             not step.failed
             and effect > Effect.READS
-            and (_PLANNING_TOOL.search(call.tool) or _IN_BACKGROUND.search(call.text))
+            and (_PLANNING_TOOL.search(call.tool) or any(each.search(call.text) for each in _IN_BACKGROUND))
         ):
             return "open"
         if effect == Effect.READS:

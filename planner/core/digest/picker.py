@@ -53,7 +53,11 @@ class Picker:
         self._continues = ~opens_run(table["passage"])
         firsts = [table.passages[source] for source in table["passage"][opens_run(table.blocks)].tolist()]
         labels = {(each.voice, each.tool): each for each in firsts}
-        label_tokens = {key: count(label(each)) + 1 + _GAP_TOKENS for key, each in labels.items()}
+        # A tool's result follows its call, behind an arrow.
+        label_tokens = {
+            key: (1 if each.voice == "result" and each.tool else count(label(each)) + 1) + _GAP_TOKENS
+            for key, each in labels.items()
+        }
         self._label_tokens = np.array(
             [label_tokens[each.voice, each.tool] * (each.block_id not in candidates.shown_blocks) for each in firsts]
         )

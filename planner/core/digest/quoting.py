@@ -25,7 +25,7 @@ _QUESTION_CHARACTERS = 160
 _LEAST_SAVING_CHARACTERS = 40
 
 _MEMBER = re.compile(
-    r"""(["'])([\w.-]{1,60})\1: ?("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[\w.-]+|\[[^\[\]{}]{0,120}\])"""
+    r"""(["'])([\w.-]{1,60})\1: ?("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|[\w.-]+|\[[^\[\]{}]{0,120}\])"""
 )
 _VERB_KEYS = ("command", "action", "operation", "method", "tool_name", "server_name")
 _REMARK_KEYS = ("description", "explanation", "activeForm", "thought", "timeout")

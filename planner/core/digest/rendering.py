@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from eviction_planner.prompts.checkpoint import checkpoint_text
@@ -56,13 +57,8 @@ class Record:
 
     def text(self, digest: Digest) -> str:
         """Empty if none of the digest falls to it."""
-        is_first, notes = self.start < 0, _notes(digest, self.position)
-        excerpts = [
-            each
-            for each in digest.excerpts
-            if self.start <= each.position < self.end and each.block_id not in self.elsewhere
-        ]
-        excerpts = [each for each in excerpts if (each.position, each.voice) != (self.position, "agent") or self.fenced]
+        is_first, excerpts = self.start < 0, self._excerpts(digest)
+        notes = _notes(digest, excerpts, self.position)
         lines = [*self._unlisted(digest)] if is_first else []
         checkpoint = digest.checkpoint if self.start <= digest.checkpoint_position < self.end else None
         before = sum(each.position <= digest.checkpoint_position for each in excerpts) if checkpoint else len(excerpts)
@@ -74,6 +70,18 @@ class Record:
             return ""
         text = "\n".join([self._header(is_first), *lines])
         return fence("observation", text) if self.fenced else text
+
+    def _excerpts(self, digest: Digest) -> list[Passage]:
+        """Without what stands in the request anyway: in a reply, or as the carrier's own words."""
+        first, last = (
+            bisect_left(digest.excerpts, place, key=attrgetter("position")) for place in (self.start, self.end)
+        )
+        own = None if self.fenced else (self.position, "agent")
+        return [
+            each
+            for each in digest.excerpts[first:last]
+            if each.block_id not in self.elsewhere and (each.position, each.voice) != own
+        ]
 
     def _header(self, is_first: bool) -> str:
         sentences = ["Record of earlier steps." if self.fenced else "Record of earlier steps, not this call's output."]
@@ -158,12 +166,12 @@ def label(passage: Passage, note: str = "") -> str:
     return f"[{passage.item_id} {passage.voice}{note}] {_name(passage.tool)}".rstrip()
 
 
-def _notes(digest: Digest, carrier_position: float) -> Notes:
+def _notes(digest: Digest, excerpts: Sequence[Passage], carrier_position: float) -> Notes:
     """The call that carries a record must not seem to have been made twice."""
     above = {"call": ", the call above", "result": " of the call above"}
-    own = (each for each in digest.excerpts if each.position == carrier_position and each.tool)
+    own = (each for each in excerpts if each.position == carrier_position and each.tool)
     notes = {each.block_id: above[each.voice] for each in own}
-    for entry in digest.spine.entries:
+    for entry in (each for each in digest.spine.entries if each.ending or each.times > 1):
         repeats = f"the last of {entry.times} like it" if entry.times > 1 and entry.kind != "open" else ""
         more = "".join(f", {note}" for note in (entry.ending, repeats) if note)
         notes[entry.block_id] = notes.get(entry.block_id, "") + more

@@ -14,6 +14,7 @@ from eviction_planner.core.models.rules import Rules
 from eviction_planner.schemas.base import Json
 
 _PIECE_CHARACTERS = 2_048
+_BRIEF_CHARACTERS = 500
 _REMEMBERED_PIECES = 512
 _SEAM = re.compile(r'[^\W_](?=[\s,.:;"，。])|\n(?=\w)')
 """No token of either vocabulary crosses the end of a match, so pieces cut there add up to the exact count."""
@@ -28,7 +29,7 @@ class TokenCounter:
         self._piece_hundredths = functools.lru_cache(_REMEMBERED_PIECES)(self._hundredths)
 
     def text(self, text: str) -> int:
-        if len(text) <= 2 * _PIECE_CHARACTERS:
+        if len(text) <= _BRIEF_CHARACTERS:
             return (self._hundredths(text) + 99) // 100
         return (sum(map(self._piece_hundredths, _pieces(text))) + 99) // 100
 
