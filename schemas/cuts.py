@@ -160,3 +160,5 @@ class CutRecord(Frozen):
     """The request's tool schemas, for `evict export`."""
     system: str | list[Json] | None = None
     """The request's separate system prompt, for `evict export`."""
+    preparation_id: str | None = None
+    """Of the scorer's work, which was charged to the task when it ended."""

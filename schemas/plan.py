@@ -70,6 +70,8 @@ class Guidance(Frozen):
     """How much room goes to the digest's lines before any goes to whole items."""
     wants_review: bool = False
     """Whether a person should look at the cut afterwards."""
+    late_from: int | None = None
+    """The position from which the items came after the scorer had begun. No checkpoint tells of those."""
 
 
 class Scoring(Frozen):

@@ -67,7 +67,11 @@ class Settings(BaseSettings):
     scorer_context_limit: int | None = Field(default=None, gt=0)
     """The scorer's window in tokens, for a model that LiteLLM does not know."""
     scorer_deadline_seconds: float = Field(default=90, gt=0)
-    """How long scoring and the checkpoint may take together, retries included."""
+    """How long scoring and the checkpoint may take together, from the call that starts them, retries included."""
+    score_ahead: bool = True
+    """Whether a scorer starts before the high mark, in the background. If not, the call at the mark waits."""
+    scorer_concurrency: int = Field(default=128, gt=0)
+    """The most requests that one process has in flight to a scorer. Others wait their turn."""
     escalation_model: str | None = None
     """A stronger model that rescores only the items too close to the cut line to call."""
     scoring_criteria: str | None = None

@@ -25,7 +25,7 @@ from eviction_planner.schemas.cuts import (
 from eviction_planner.schemas.errors import NotFound
 from eviction_planner.schemas.plan import Strategy
 from eviction_planner.schemas.reviews import Review
-from eviction_planner.store import archive, chain, documents, reviews, tables, tasks
+from eviction_planner.store import archive, chain, documents, preparations, reviews, tables, tasks
 from eviction_planner.store.columns import AnyRow, between, to_json
 from eviction_planner.store.tables import cuts, events, layouts
 
@@ -67,7 +67,8 @@ def add(connection: Connection, record: CutRecord, version: str | None, flag: Re
     if task is None or (reviewed and reviews.get(connection, reviewed).cut_id is not None):
         return None
     cut_id = _write(connection, record, flag)
-    changes: Json = {"spent_usd": task.spent_usd + cut.scorer_cost_usd}
+    paid_usd = preparations.use(connection, record.preparation_id, cut_id) if record.preparation_id else 0.0
+    changes: Json = {"spent_usd": task.spent_usd + (cut.scorer_cost_usd - paid_usd)}
     if record.fingerprint:
         changes["head_cut_id"] = cut_id
     if is_applied or reviewed:

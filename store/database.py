@@ -12,12 +12,24 @@ from eviction_planner.schemas.calls import Calibration, Call, TaskRow
 from eviction_planner.schemas.cuts import Cut, CutRecord, Layout
 from eviction_planner.schemas.digest import Passage
 from eviction_planner.schemas.errors import StoreUnavailable
+from eviction_planner.schemas.preparations import Preparation, Progress
 from eviction_planner.schemas.reviews import Decision, Review, Status
-from eviction_planner.store import archive, conversations, cuts, purges, reviews, schema, tasks, verification
+from eviction_planner.store import (
+    archive,
+    conversations,
+    cuts,
+    preparations,
+    purges,
+    reviews,
+    schema,
+    tasks,
+    verification,
+)
 from eviction_planner.store.archive import Lookup, Matches
 from eviction_planner.store.conversations import Match, Position
 from eviction_planner.store.cuts import CutFilter, ItemEvent
 from eviction_planner.store.transactions import Database
+from eviction_planner.store.words import joined
 
 
 class Store:
@@ -137,6 +149,47 @@ class Store:
         with self._database.read() as connection:
             return tasks.latest_calls(connection, task_id, since, until, limit)
 
+    def preparations(self, task_id: str, cut_id: int | None) -> list[Preparation]:
+        """Those that were begun for the next cut of a history on which this one is in force, oldest first."""
+        with self._database.read() as connection:
+            return preparations.since_last_cut(connection, task_id, cut_id)
+
+    def unused_preparations(
+        self,
+        task_id: str | None,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+    ) -> list[Preparation]:
+        """The newest `limit` whose cost no cut shows, of one task or of all, oldest first."""
+        with self._database.read() as connection:
+            return preparations.unused(connection, task_id, since, until, limit)
+
+    def claim_preparation(
+        self, new: Preparation, known: Collection[str], outdated: Collection[str], version: str | None
+    ) -> bool:
+        """Whether this process is to do the work. If so, the `outdated` ones are dropped."""
+        with self._database.write(durable=False) as connection:
+            return preparations.claim(connection, new, known, outdated, version)
+
+    def renew_preparations(self, ids: Collection[str]) -> None:
+        with self._database.write(durable=False) as connection:
+            preparations.renew(connection, ids)
+
+    def finish_preparation(self, done: Preparation, results: Json | None) -> None:
+        with self._database.write(durable=False) as connection:
+            preparations.finish(connection, done, results)
+
+    def preparation_status(self, preparation_id: str) -> Progress:
+        with self._database.read() as connection:
+            return preparations.status(connection, preparation_id)
+
+    def preparation_results(self, preparation_id: str) -> Json | None:
+        """None unless it is ready."""
+        with self._database.read() as connection:
+            return preparations.results(connection, preparation_id)
+
     def add_cut(self, record: CutRecord, *, version: str | None, flag: Review | None = None) -> Cut | None:
         """The cut with its id, or None if the task is past `version` or the cut's review has already applied.
 
@@ -210,6 +263,12 @@ class Store:
         """The whole texts that these cuts archived, of one item or of all."""
         with self._database.read() as connection:
             return archive.blocks(connection, cut_ids, position)
+
+    def blocks_at(self, task_id: str, cut_id: int, positions: Collection[int]) -> list[Passage]:
+        """The whole texts of the items at those positions, as far as they have left the cut's branch."""
+        with self._database.read() as connection:
+            cut_ids = archive.branch(connection, task_id, cut_id)
+            return sorted(joined(archive.chunks(connection, cut_ids, positions)))
 
     def search(self, task_id: str, cut_id: int | None, query: str, limit: int) -> list[Passage]:
         """The best chunks on the cut's branch. Any word may match, and no character is search syntax."""

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import StoreUnavailable
 
-Kind = Literal["layout", "link", "recall_link", "attempt", "calibration", "draft", "proposal"]
+Kind = Literal["layout", "link", "recall_link", "attempt", "calibration", "draft", "proposal", "preparation"]
 
 
 def _name_the_loops_parts(kind: Kind, document: Json) -> Json:

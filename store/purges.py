@@ -100,7 +100,8 @@ def _erase(connection: Connection, task_id: str) -> Purge:
     for table in (tables.events, tables.layouts, tables.messages, tables.chunks):
         connection.execute(table.delete().where(table.c.cut_id.in_(own_cuts)))
     connection.execute(tables.decisions.delete().where(tables.decisions.c.review_id.in_(own_reviews)))
-    for table in (tables.cuts, tables.reviews, tables.calls, tables.pins, tables.conversations, tables.tasks):
+    working_state = tables.calls, tables.pins, tables.conversations, tables.preparations, tables.tasks
+    for table in (tables.cuts, tables.reviews, *working_state):
         connection.execute(table.delete().where(table.c.task_id == task_id))
 
     done = Purge(task_id=task_id, timestamp=datetime.now(UTC), cuts=len(cut_ids))

@@ -88,6 +88,29 @@ calls = Table(
     Index("eviction_calls_by_task", "task_id", "request_hash"),
 )
 
+preparations = Table(
+    "eviction_preparations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _content("task_id"),
+    _column("started_at", Timestamp),
+    _column("renewed_at", Double),
+    _column("model", AnyText),
+    _column("parent_id", BigInteger, nullable=True),
+    _column("seen_length", BigInteger),
+    _column("seen_hash", Text),
+    _column("whole_length", BigInteger),
+    _column("whole_hash", Text),
+    _column("tokens", BigInteger),
+    _column("is_awaited", Boolean),
+    _column("status", Text),
+    _column("scorer_tokens", BigInteger),
+    _column("scorer_cost_usd", Double),
+    _column("cut_id", BigInteger, nullable=True),
+    _content("results", nullable=True),
+    Index("eviction_preparations_by_task", "task_id"),
+)
+
 cuts = Table(
     "eviction_cuts",
     metadata,

@@ -25,12 +25,14 @@ from statistics import median, quantiles
 from typing import NamedTuple
 
 from eviction_planner.core.models.tokens import counter_for
+from eviction_planner.evals.benchmarks.slow_scorer import slow_scorer
 from eviction_planner.schemas.base import Json
 
 LARGE_TOKENS = 150_000
 USUAL_TOKENS = 10_000
 CALLS = 60
 CLIENTS = 16
+WAITING_AGENTS = 200
 CHUNKS = 600
 CHUNK_SECONDS = 0.01
 ROUTES = {"chat": ("/v1/chat/completions", "gpt-4o"), "anthropic": ("/v1/messages", "claude-sonnet-4-5")}
@@ -195,14 +197,52 @@ def stream_beside_cuts(proxy: str) -> None:
         stream = pool.submit(_gaps_ms, proxy)
         cuts_ms = [_latencies_ms(proxy, bodies)[0] for bodies in histories if not stream.done()]
     busy = stream.result()
-    with _connect(proxy) as connection:
-        connection.request("GET", "/metrics")
-        cuts = sum(map(float, re.findall(r"(?m)^evict_cuts_total\S* (\S+)", connection.getresponse().read().decode())))
+    cuts = _metric(proxy, "evict_cuts_total")
     print(
         f"Gaps in a stream of a chunk every {CHUNK_SECONDS * 1000:.0f} ms: p99 {_p99(quiet):.0f} ms and at most "
         f"{max(quiet):.0f} ms alone; p99 {_p99(busy):.0f} ms and at most {max(busy):.0f} ms beside {cuts - 1:.0f} cuts "
         f"of {LARGE_TOKENS:,} tokens, which took a median of {median(cuts_ms):.0f} ms"
     )
+
+
+def beside_waiting_agents(arguments: tuple[str, ...]) -> None:
+    """The scorer answers nobody while the calls are timed."""
+    with slow_scorer(seconds=600) as scorer, ThreadPoolExecutor(WAITING_AGENTS) as agents:
+        given = (f"--set={name}={value}" for name, value in (scorer | {"scorer_deadline_seconds": 1200}).items())
+        with evict_serve(*arguments, "8000", *given) as proxy:
+
+            def timed() -> list[float]:
+                return [ms for _ in range(100) for ms in _latencies_ms(proxy.url, _bodies("chat", 1, 10), pause=0.005)]
+
+            _wait_until_idle(proxy.url, waiting=0)
+            timed()
+            idle = timed()
+            for _ in range(WAITING_AGENTS):
+                agents.submit(_latencies_ms, proxy.url, _bodies("chat", USUAL_TOKENS, 1))
+            arriving = _latencies_ms(proxy.url, _bodies("chat", 1, 10) * 5, pause=0.05)
+            _wait_until_idle(proxy.url, waiting=WAITING_AGENTS)
+            busy = timed()
+            proxy.process.kill()
+    print(
+        f"A call that needs no cut: median {median(idle):.1f} ms and p99 {_p99(idle):.1f} ms alone; median "
+        f"{median(busy):.1f} ms and p99 {_p99(busy):.1f} ms while {WAITING_AGENTS} agents wait on a scorer, which is "
+        f"{_p99(busy) / _p99(idle):.2f} times the p99; median {median(arriving):.0f} ms and at most "
+        f"{max(arriving):.0f} ms while they all arrive"
+    )
+
+
+def _wait_until_idle(url: str, *, waiting: int) -> None:
+    used_seconds = -1.0
+    while used_seconds + 0.05 < (used_seconds := _metric(url, "process_cpu_seconds_total")) or (
+        _metric(url, "evict_calls_in_progress") < waiting
+    ):
+        time.sleep(1)
+
+
+def _metric(url: str, name: str) -> float:
+    with _connect(url) as connection:
+        connection.request("GET", "/metrics")
+        return sum(map(float, re.findall(rf"(?m)^{name}\S* (\S+)", connection.getresponse().read().decode())))
 
 
 def main() -> None:
@@ -219,6 +259,7 @@ def main() -> None:
             throughput(proxy.url)
         with evict_serve(*arguments, "128000") as proxy:
             stream_beside_cuts(proxy.url)
+        beside_waiting_agents(arguments)
 
 
 if __name__ == "__main__":

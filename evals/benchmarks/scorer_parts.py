@@ -3,51 +3,25 @@
 Run `python -m eviction_planner.evals.benchmarks.scorer_parts`. It takes about a minute and a half, mostly asleep.
 """
 
-import json
 import statistics
-import threading
 import time
 from collections.abc import Callable, Sequence
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from eviction_planner.core.gate import check_plan, plan_of
-from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.scoring.asking import Question, ask
 from eviction_planner.core.scoring.oldest import oldest_first_scores
 from eviction_planner.core.scoring.session import score_inventory, start_deadline
 from eviction_planner.core.scoring.window import Window
+from eviction_planner.evals.benchmarks.slow_scorer import MODEL, slow_scorer
 from eviction_planner.prompts.scoring import ScoringPrompt
 from eviction_planner.schemas.plan import Attempt, EvictionPlan, InventoryItem
 from eviction_planner.schemas.settings import Settings
 
-MODEL = "gpt-4o-mini"
 GOAL = "Reconcile the March ledger with the bank statement."
 ITEMS = 200
 GATE_ITEMS = 500
 TOKENS_PER_SECOND = 100
 TARGET_SHARE = 0.25
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 64
-
-
-class _SlowModel(BaseHTTPRequestHandler):
-    def do_POST(self) -> None:
-        prompt = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"][0]["content"]
-        marks = {"recency": 2, "relevance": 4, "dependency": 3, "score": 0.5}
-        plan = [
-            {"item_id": item_id, **marks, "reasoning": "totals still needed for the final report"}
-            for item_id in prompt.rpartition("Ids to score: ")[2].split()
-        ]
-        text = json.dumps({"eviction_plan": plan}, separators=(",", ":"))
-        usage = {"prompt_tokens": counter_for(MODEL).text(prompt), "completion_tokens": counter_for(MODEL).text(text)}
-        time.sleep(usage["completion_tokens"] / TOKENS_PER_SECOND)
-        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
-        self.send_response_only(200)
-        self.send_header("content-type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps({"choices": [choice], "usage": usage}).encode())
 
 
 def _inventory(size: int) -> list[InventoryItem]:
@@ -102,16 +76,11 @@ def _gate_milliseconds(settings: Settings) -> float:
 
 
 def main() -> None:
-    with _Server(("127.0.0.1", 0), _SlowModel) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        api_base = f"http://127.0.0.1:{server.server_port}/v1"
-        settings = Settings.load(
-            scorer_model=MODEL, scorer_api_base=api_base, scorer_api_key="none", scorer_deadline_seconds=600
-        )
+    with slow_scorer(seconds_a_token=1 / TOKENS_PER_SECOND) as scorer:
+        settings = Settings.load(**scorer, scorer_deadline_seconds=600)
         print(f"The gate, {GATE_ITEMS} items: {_gate_milliseconds(settings):.1f} ms of CPU (median)")
         _in_parts(_inventory(1), settings)  # Loads LiteLLM and the tokenizer, which neither side should pay for.
         share = _seconds("In parts", _in_parts, settings) / _seconds("In one", _in_one, settings)
-        server.shutdown()
     print(f"{ITEMS} items at {TOKENS_PER_SECOND} tokens a second: parts take {share:.2f} of one request's time")
     if share > TARGET_SHARE:
         raise SystemExit(f"That is above the target of {TARGET_SHARE}.")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from eviction_planner.schemas.audit import Purge
     from eviction_planner.schemas.calls import Call
     from eviction_planner.schemas.cuts import Cut
+    from eviction_planner.schemas.preparations import Preparation
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -67,21 +68,30 @@ def log(
         only_cuts = strategy or action or item
         made = [] if only_cuts else opened.calls(task, since=since, until=until, limit=calls or None)
         purges = [] if only_cuts else opened.purges(task, since=since, until=until)[-limit:]
+        unused = [] if only_cuts else opened.unused_preparations(task, since=since, until=until, limit=limit or None)
     if as_json:
-        _print_as_json(cuts, made, purges)
+        _print_as_json(cuts, made, purges, unused)
         return
     _print_log(cuts, made, purges, with_kept=bool(action or item))
+    for each in unused:
+        cost = f"{each.scorer_tokens:,} tokens, ${each.scorer_cost_usd:.4f}"
+        print(
+            printable(
+                f"Scoring for task {each.task_id} from {utc(each.started_at)} is in no cut: {each.status}; {cost}."
+            )
+        )
     for name, option, most, shown in (("cuts", "--limit", limit, cuts), ("calls", "--calls", calls, made)):
         if shown and len(shown) == most:
             print(f"There may be older {name}. For all of them, pass {option} 0.")
 
 
-def _print_as_json(cuts: list[Cut], calls: list[Call], purges: list[Purge]) -> None:
+def _print_as_json(cuts: list[Cut], calls: list[Call], purges: list[Purge], unused: list[Preparation]) -> None:
     print_json(
         {
             "cuts": [cut.model_dump() | {"scorer_cost_usd": cut.scorer_cost_usd} for cut in cuts],
             "calls": [call.model_dump() | {"cache_read_share": call.cache_read_share} for call in calls],
             "purges": [purge.model_dump() for purge in purges],
+            "unused_scoring": [each.model_dump(exclude={"seen", "whole"}) for each in unused],
         }
     )
 

@@ -12,6 +12,8 @@ from typing import Any, Self
 from sqlalchemy import Engine
 
 from eviction_planner.core import recall, watch
+from eviction_planner.core.ahead.jobs import Jobs
+from eviction_planner.core.ahead.schedule import Schedule, ScorerIsBusy, Visit
 from eviction_planner.core.continuation import LEAST_OUTPUT_TOKENS, draft_continuation
 from eviction_planner.core.cut.record import ArchiveDelta
 from eviction_planner.core.fit import Fit
@@ -20,7 +22,7 @@ from eviction_planner.core.formats.plain import canonical, hash_of
 from eviction_planner.core.formats.registry import format_named, model_named_in
 from eviction_planner.core.formats.request_fields import is_chained, output_limit
 from eviction_planner.core.log import AuditLog
-from eviction_planner.core.loop import Loop
+from eviction_planner.core.loop import MOST_PASSES, Loop, kept_changing
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.plan import PlanDraft, read_inventory
@@ -31,7 +33,7 @@ from eviction_planner.core.scoring.custom import CustomScorer
 from eviction_planner.core.scoring.scorer import Scorer
 from eviction_planner.core.scoring.session import HistorySession
 from eviction_planner.core.task.billing import Billing, receipt_for
-from eviction_planner.core.task.tasks import Tasks, check_task_id
+from eviction_planner.core.task.tasks import Task, Tasks, check_task_id
 from eviction_planner.core.task.unsaved import Unsaved
 from eviction_planner.prompts.scoring import check_template
 from eviction_planner.schemas.base import MAX_COUNT, FormatName, Json
@@ -47,8 +49,8 @@ from eviction_planner.store.forks import after_fork
 
 OWN_ARGUMENTS = frozenset({"self", "messages", "task_id", "goal", "pinned", "format", "cache_markers"})
 """Names that `fit` takes for itself, so they cannot pass through it as fields of a request."""
-_THREADS = 64
-"""Far more than the event loop's own, since a cut may wait a minute on its scorer."""
+_THREADS = 10_000
+"""A call that waits on a scorer keeps its thread, so there must be more than there can be agents."""
 
 
 class Planner:
@@ -82,7 +84,9 @@ class Planner:
         self._log = AuditLog(self.store, self.settings, approval)
         self._unsaved = Unsaved(self.store)
         self._billing = Billing(self.store, self.settings, self._unsaved)
-        self._loop = Loop(self.store, self.settings, self._scorer, approval, self._log)
+        self._jobs = Jobs(self.store)
+        schedule = Schedule(self.store, self.settings, self._scorer, self._jobs)
+        self._loop = Loop(self.store, self.settings, schedule, approval, self._log)
         self._tasks = Tasks(self.store, self._unsaved, self.settings.memory_megabytes * 2**20)
         self._renew_threads()
         after_fork(self._renew_threads)
@@ -106,23 +110,34 @@ class Planner:
         """
         request = {name: value for name, value in request.items() if name != "tools" or value is not None}
         model = self._model(request)
-        with self._tasks.locked(task_id) as task:
-            task.goal = _checked_goal(goal)
-            task.observe(messages, model, request, format, pinned, self._window_tokens(model))
-            self._billing.check_steps(task)
-            if is_chained(request):
-                cut, limits = None, watch.limits_for(task.facts, self.settings, None, watch.UNCALIBRATED)
-            else:
-                cut, limits = self._loop.run(task, output_limit(request, task.history.form))
-            task.follow()
-            receipt = receipt_for(task, limits)
-            self._billing.charge(task, receipt)
-            sent, form = task.branch.outgoing(messages), task.history.form
-            if cache_markers and self.settings.cache_markers:
-                place_markers(task.prompt, task.facts.cache, sent, request)
-            request.pop("model", None)
-            request |= {form.model_field: model, form.messages_field: sent}
-            return Fit(sent, request, form.name, cut, task.branch.origins.copy(), receipt, self._billing)
+        visit = Visit()
+        for _ in range(MOST_PASSES):
+            try:
+                with self._tasks.locked(task_id) as task:
+                    task.goal = _checked_goal(goal)
+                    task.observe(messages, model, request, format, pinned, self._window_tokens(model))
+                    return self._fitted(task, messages, request, visit, cache_markers)
+            except ScorerIsBusy as busy:
+                pinned = ()  # they are stored, and an iterator is spent
+                if busy.preparation:
+                    self._jobs.wait_for(busy.preparation)
+        raise kept_changing(task_id)
+
+    def _fitted(self, task: Task, messages: Sequence[Any], request: Json, visit: Visit, cache_markers: bool) -> Fit:
+        self._billing.check_steps(task)
+        if is_chained(request):
+            limits = watch.limits_for(task.facts, self.settings, None, watch.UNCALIBRATED)
+        else:
+            limits = self._loop.run(task, output_limit(request, task.history.form), visit)
+        task.follow()
+        receipt = receipt_for(task, limits)
+        self._billing.charge(task, receipt)
+        sent, form = task.branch.outgoing(messages), task.history.form
+        if cache_markers and self.settings.cache_markers:
+            place_markers(task.prompt, task.facts.cache, sent, request)
+        request.pop("model", None)
+        request |= {form.model_field: task.model, form.messages_field: sent}
+        return Fit(sent, request, form.name, visit.cut, task.branch.origins.copy(), receipt, self._billing)
 
     async def afit(self, messages: Sequence[Any], *, task_id: str, **arguments: Any) -> Fit:
         """`fit`, off the event loop."""
@@ -162,17 +177,17 @@ class Planner:
             task.goal = _checked_goal(goal)
             model = self._model(request)
             task.observe(messages, model, request, format, pinned, self._window_tokens(model))
-
-            def draft() -> Draft:
-                limits = watch.limits_for(task.facts, self.settings, None, task.calibration)
-                cut_input = task.cut_input(self.settings, limits, ["requested"])
-                session = HistorySession(task_id, self._scorer, cut_input, max_output_tokens, task.archive_search())
-                return draft_continuation(cut_input, session, ArchiveDelta.of(task), max_output_tokens)
-
-            original = task.branch.original
+            limits = watch.limits_for(task.facts, self.settings, None, task.calibration)
+            cut_input = task.cut_input(self.settings, limits, ["requested"])
+            search, delta, original = task.archive_search(), ArchiveDelta.of(task), task.branch.original
             arguments = [original.hash(len(original)), goal, max_output_tokens, sorted(task.state.pins)]
             seen = Prefix(length=len(original), hash=hash_of(canonical(arguments)))
-            return Continuation.model_validate(self._log.write_requested(task_id, "continuation", seen, draft)[1])
+
+        def draft() -> Draft:
+            session = HistorySession(task_id, self._scorer, cut_input, max_output_tokens, search)
+            return draft_continuation(cut_input, session, delta, max_output_tokens)
+
+        return Continuation.model_validate(self._log.write_requested(task_id, "continuation", seen, draft)[1])
 
     def recall(self, task_id: str | Receipt, query: str, *, max_tokens: int = 500) -> str:
         """Evicted text, by item id or by words. A receipt in place of the id names one call's own branch."""
@@ -221,6 +236,7 @@ class Planner:
         threads = self._threads
         self._renew_threads()  # like the store, a closed planner opens again if it is used
         threads.shutdown(wait=False)
+        self._jobs.close()
         self._unsaved.save()
         self.store.close()
 

@@ -10,7 +10,9 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from eviction_planner.core.models.client import load_litellm
 from eviction_planner.core.planner import Planner
+from eviction_planner.core.scoring.threads import in_background
 from eviction_planner.schemas.errors import InvalidSettings
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.service.app import create_app
@@ -37,9 +39,16 @@ def serve(host: str, port: int, given: dict[str, Any], announce: Callable[[str],
             if token := app.state.access.sign_in_token:
                 announce(f"Sign in to review: {planner.settings.review_url.rstrip('/')}/sign-in?token={token}")
             announce(f"Listening on {url}")
+            if planner.settings.scorer_model:
+                in_background(_load_scorer)
             sys.setswitchinterval(_SWITCH_SECONDS)
             gc.freeze()  # or each full collection stops every stream to walk all that was imported
             uvicorn.Server(server_config(app)).run([listener])
+
+
+def _load_scorer() -> None:
+    load_litellm()
+    gc.freeze()
 
 
 def _bound(host: str, port: int) -> socket.socket:

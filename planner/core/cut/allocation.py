@@ -31,6 +31,8 @@ _PEOPLE_SHARE = 0.7
 """Of what a cut keeps, the most for a person's turns when some must leave."""
 _WHOLE_SHARE = 0.3
 """Of what is free after the protected items, the most that goes to whole items and not to the digest's lines."""
+_LATE_SHARE = 0.5
+"""Of what is free after the protected items and the spine, the most for items that the scorer has not seen."""
 _PLANS_SHARE = 0.25
 """Of what a cut keeps, the most for replies that stay whole."""
 _SQUEEZED_SHARE = 0.5
@@ -124,6 +126,10 @@ class _Sharing:
         protected_tokens = (top_tokens if room.newest_is_large else low_tokens) - least_tokens
         people.keep_plans(min(kept.tokens + _PLANS_SHARE * room.keep_tokens, protected_tokens))
         if self._keep_protected(protected_tokens):
+            if guidance.late_from is not None:
+                self._keep_late(
+                    guidance.late_from, kept.tokens + _LATE_SHARE * (low_tokens - kept.tokens - spine_tokens)
+                )
             whole_tokens = _WHOLE_SHARE * (low_tokens - kept.tokens - max(guidance.lines_first_tokens, spine_tokens))
             (self._keep_latest if guidance.by_age else self._keep_best)(kept.tokens + whole_tokens)
         return int(min(max(low_tokens - kept.tokens, least_tokens), top_tokens - kept.tokens))
@@ -200,6 +206,11 @@ class _Sharing:
         for item in reversed(self._optional()):
             if not self.kept.keep(item, within_tokens, "oldest first: among the latest that fit"):
                 break
+
+    def _keep_late(self, late_from: int, within_tokens: float) -> None:
+        for item in reversed(self._optional()):
+            if item.position >= late_from:
+                self.kept.keep(item, within_tokens, "it came after the scorer began, so no checkpoint tells of it")
 
     def _keep_best(self, within_tokens: float) -> None:
         settings, scores = self.cut_input.settings, self._scoring.scores

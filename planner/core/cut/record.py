@@ -102,6 +102,7 @@ def proposal_of(result: CutResult, delta: ArchiveDelta) -> Proposal:
         for each, turn in zip(settled, turns, strict=False)
     )
     record = delta.record(cut_input, cut, Layout(slots=slots, digest=result.digest), anchor, replaces, sent)
+    record = record.model_copy(update={"preparation_id": result.results.preparation_id})
     problem = refusal(result.load, conditions.limits, cut_input.facts)
     limit_tokens = scale.corrected(conditions.limits.limit_tokens)
     return Proposal(record, limit_tokens, problem, cut_input.texts, partial(_remnants, result), result.digest)

@@ -65,6 +65,7 @@ class CutResult:
             recalled=[passage for passage in self.results.recalled if not (carriers.fenced and passage.tool)],
             count=self.cut_input.counter.text,
             measure=carriers.tokens,
+            read_through=self.results.checkpoint_position,
         )
 
     @cached_property

@@ -37,12 +37,15 @@ class Selection:
     count: Count
     measure: Callable[[Digest], int]
     """What a digest adds to the request, in tokens."""
+    read_through: int | None = None
+    """The position of the last item that a new checkpoint's writer read, if that is not the last that leaves."""
 
     def within(self, budget_tokens: int, checkpoint: Checkpoint | None = None) -> Digest:
         """It fits the budget, or is empty."""
         base = self.spine_within(budget_tokens)
         previous = self.evidence.previous
-        position = previous.checkpoint_position if checkpoint is previous.checkpoint else max(self.leaving, default=-1)
+        read_through = max(self.leaving, default=-1) if self.read_through is None else self.read_through
+        position = previous.checkpoint_position if checkpoint is previous.checkpoint else read_through
         noted = base.model_copy(update={"checkpoint": checkpoint, "checkpoint_position": position})
         if noted.checkpoint and self.measure(noted) <= budget_tokens:
             base = noted

@@ -36,6 +36,10 @@ _BAD_NAME = re.compile(
 _MAX_TIMEOUT_SECONDS = 86_400
 
 _import_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # the import runs in the background, and a child could not finish it
+    os.register_at_fork(
+        before=_import_lock.acquire, after_in_parent=_import_lock.release, after_in_child=_import_lock.release
+    )
 
 
 @dataclass(frozen=True, slots=True)

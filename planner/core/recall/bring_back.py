@@ -37,9 +37,13 @@ class Recaller:
             or turn.message.text.lstrip().startswith(PIN_PREFIX)
         ):
             return None  # a pinned turn stays exactly as it is, and is a rule and not a question
-        decisions = (review.decision for review in self._store.reviews(status="approved", task_id=task.id))
-        barred = {item_id for decision in decisions if decision for item_id in decision.evict}
-        cut_ids = self._store.branch(task.id, branch.cut_id)
+        cut_ids, barred = self._store.branch(task.id, branch.cut_id), struck_items(self._store, task.id)
         archive = Archive(self._store, task.id, cut_ids, barred, barred_voices=("harness", "system"))
         answer = answer_for(archive, branch.messages)
         return answer and Addition(task, answer, self._settings, self._store, limits)
+
+
+def struck_items(store: Store, task_id: str) -> set[str]:
+    """The ids of those that a reviewer evicted, which never come back unasked."""
+    decisions = (review.decision for review in store.reviews(status="approved", task_id=task_id))
+    return {item_id for decision in decisions if decision for item_id in decision.evict}

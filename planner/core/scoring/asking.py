@@ -16,6 +16,7 @@ from eviction_planner.core.models.client import Failure, Reply, complete
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.scrub import scrub
 from eviction_planner.core.models.usage import cost_usd
+from eviction_planner.core.scoring.threads import NO_TURN, in_background, seconds_until, start_request
 from eviction_planner.core.scoring.window import Window
 from eviction_planner.schemas.calls import Usage
 from eviction_planner.schemas.plan import Attempt
@@ -113,7 +114,7 @@ class _Part[T]:
         self._given_up.wait(min(seconds, self._seconds_left() / 2))
 
     def _seconds_left(self) -> float:
-        return min(self._deadline - time.monotonic(), threading.TIMEOUT_MAX / 2)
+        return seconds_until(self._deadline)
 
     def _try(self) -> Failure | None:
         if self._given_up.is_set() or self._seconds_left() <= 0:
@@ -133,11 +134,16 @@ class _Part[T]:
             max_tokens=self._window.output_limit(self._question.prompt, self._question.reply_tokens),
             settings=self._settings,
         )
-        self._in_flight.add(in_background(send))
         # A request that is slow, not lost, stays in flight beside its retry, and the first reply counts.
+        sent = start_request(send, self._settings, self._deadline, queues=not self._in_flight)
+        self._has_timed_out = False
+        if sent:
+            self._in_flight.add(sent)
+        elif not self._in_flight:
+            return Failure(NO_TURN, retry=False)
         patience_seconds = self._seconds_left() / (1 if len(self.attempts) == _TRIES - 1 else 2)
         done = wait(self._in_flight, patience_seconds, FIRST_COMPLETED).done
-        self._has_timed_out = not done
+        self._has_timed_out = bool(sent and not done)
         for request in done:
             self._in_flight.remove(request)
             return request.result()
@@ -193,20 +199,6 @@ def _parse(reply: Reply) -> object:
         return json.JSONDecoder().raw_decode(reply.text, reply.text.index("{"))[0]
     except (ValueError, RecursionError) as error:
         raise InvalidPlan(f"The reply is not valid JSON: {error}.") from None
-
-
-def in_background[T](work: Callable[[], T]) -> Future[T]:
-    """On a daemon thread, since Python waits for an executor's threads at exit, and a server may never answer."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="eviction-planner-scorer", daemon=True).start()
-    return future
 
 
 def _join(futures: set[Future[None]]) -> None:

@@ -1,16 +1,13 @@
 """Runs a user's own scorer so that nothing it does can stop the agent."""
 
-import threading
-import time
 from concurrent.futures import wait
-from contextvars import copy_context
 from dataclasses import dataclass
 from inspect import iscoroutinefunction
 
 from eviction_planner.core.models.scrub import scrub
-from eviction_planner.core.scoring.asking import in_background
 from eviction_planner.core.scoring.oldest import fallback
 from eviction_planner.core.scoring.scorer import JUDGED, Plan, Scorer, ScoringRequest
+from eviction_planner.core.scoring.threads import NO_TURN, seconds_until, start_request
 from eviction_planner.schemas.errors import InvalidSettings
 from eviction_planner.schemas.plan import ItemScore
 from eviction_planner.schemas.settings import Settings
@@ -28,9 +25,10 @@ class CustomScorer:
 
     def score(self, request: ScoringRequest) -> Plan:
         name = f"The scorer {type(self.scorer).__name__}"
-        context = copy_context()
-        answer = in_background(lambda: context.run(self._scores, request))
-        if not wait([answer], min(request.deadline - time.monotonic(), threading.TIMEOUT_MAX / 2)).done:
+        answer = start_request(lambda: self._scores(request), self.settings, request.deadline)
+        if answer is None:
+            return fallback(request, name, NO_TURN)
+        if not wait([answer], seconds_until(request.deadline)).done:
             return fallback(request, name, "The deadline passed. Raise scorer_deadline_seconds.")
         if error := answer.exception():
             return fallback(request, name, scrub(f"{type(error).__name__}: {error}", self.settings))

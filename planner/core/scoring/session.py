@@ -45,9 +45,12 @@ class ScorerResults(Frozen):
     task_id: str
     scoring: Scoring
     checkpoint: Checkpoint | None = None
+    checkpoint_position: int | None = None
+    """Of the last item that its writer read."""
     checkpoint_attempts: tuple[Attempt, ...] = ()
     recalled: tuple[Passage, ...] = ()
     latency_seconds: float = 0.0
+    preparation_id: str | None = None
 
     def cut(self, **fields: Any) -> Cut:
         return Cut(
@@ -63,11 +66,12 @@ class ScorerResults(Frozen):
         )
 
 
-def start_deadline(settings: Settings) -> float:
+def start_deadline(settings: Settings, called_at: float | None = None) -> float:
     """When scoring and the checkpoint must be done, by `time.monotonic()`. Importing LiteLLM is not charged to it."""
+    waited_seconds = time.monotonic() - called_at if called_at else 0.0
     if settings.scorer_model:
         load_litellm()
-    return time.monotonic() + settings.scorer_deadline_seconds
+    return time.monotonic() - waited_seconds + settings.scorer_deadline_seconds
 
 
 def no_archive(words: str, limit: int) -> list[Passage]:
@@ -134,7 +138,14 @@ class HistorySession(ScorerSession):
     """For a history, which also has a checkpoint and an archive. Scoring and the checkpoint share one deadline."""
 
     def __init__(
-        self, task_id: str, own: PlanScorer | None, cut_input: CutInput, keep_tokens: int, search: Search
+        self,
+        task_id: str,
+        own: PlanScorer | None,
+        cut_input: CutInput,
+        keep_tokens: int,
+        search: Search = no_archive,
+        *,
+        deadline: float | None = None,
     ) -> None:
         self._cut_input, self._search = cut_input, search
         settings, items = cut_input.settings, cut_input.items
@@ -148,7 +159,7 @@ class HistorySession(ScorerSession):
             latest=labelled_text(self._said + cut_input.passages_of_newest),
             keep_tokens=keep_tokens,
             weights=settings.weights,
-            deadline=time.monotonic() if cut_input.is_batch else start_deadline(settings),
+            deadline=deadline or (time.monotonic() if cut_input.is_batch else start_deadline(settings)),
             texts=cut_input.texts() if own else {},
         )
         # A batch of images or results goes by its count, and needs no judgement.
@@ -163,18 +174,30 @@ class HistorySession(ScorerSession):
         self, scoring: Scoring, leaving: Sequence[Item], spine: SpineDraft, digest_tokens: int
     ) -> ScorerResults:
         """Once it is known what leaves: the checkpoint of it, and what the archive holds that is wanted again."""
-        cut_input, settings = self._cut_input, self._settings
-        if cut_input.is_batch:
+        if self._cut_input.is_batch:
             return self.results(scoring)
-        recalled = self._look_up(digest_tokens)
+        recalled = tuple(self._look_up(digest_tokens))
+        return self.with_checkpoint(scoring, leaving, spine, digest_tokens).model_copy(update={"recalled": recalled})
+
+    def with_checkpoint(
+        self,
+        scoring: Scoring,
+        leaving: Sequence[Item],
+        spine: SpineDraft,
+        digest_tokens: int,
+        unread: Sequence[Passage] = (),
+    ) -> ScorerResults:
+        """`unread` left at an earlier cut, after the last checkpoint was begun."""
+        cut_input, settings = self._cut_input, self._settings
         if scoring.fallback_reason or not settings.scorer_model:
-            return self.results(scoring, recalled=recalled)
+            return self.results(scoring)
+        blocks = {each.block_id: each for each in (*unread, *(each for item in leaving for each in item.passages))}
         entries = spine.within(digest_tokens).entries
         spare_tokens = digest_tokens - sum(entry.tokens for entry in entries) - _FRAME_TOKENS
         # A cut outlives an edit of what follows the model's last turn, so the checkpoint may not quote that.
         newest = [each for each in cut_input.passages_of_newest if each.voice in ("agent", "call")]
         checkpoint, attempts = write_checkpoint(
-            [passage for item in leaving for passage in item.passages],
+            sorted(blocks.values()),
             cut_input.conditions.digest.carried.checkpoint,
             goal=self.request.goal,
             latest=labelled_text(self._said + newest),
@@ -184,7 +207,8 @@ class HistorySession(ScorerSession):
             settings=settings,
             deadline=self.request.deadline,
         )
-        return self.results(scoring, checkpoint=checkpoint, checkpoint_attempts=attempts, recalled=recalled)
+        position = max([-1, *(each.position for each in unread), *(item.position for item in leaving)])
+        return self.results(scoring, checkpoint=checkpoint, checkpoint_position=position, checkpoint_attempts=attempts)
 
     def _texts(self) -> Iterable[str]:
         return self._cut_input.texts().values()

@@ -14,7 +14,7 @@ from eviction_planner.core.task.history import History
 from eviction_planner.core.task.own_history import OwnHistory
 from eviction_planner.schemas.audit import TaskState
 from eviction_planner.schemas.base import Json
-from eviction_planner.schemas.cuts import Layout
+from eviction_planner.schemas.cuts import Layout, Prefix
 
 
 class Branch:
@@ -69,6 +69,14 @@ class Branch:
     def had_its_cut(self) -> bool:
         """Whether the cut in force was made for a history of this very length."""
         return self.fingerprint is not None and self.fingerprint.seen.length == len(self.original)
+
+    @property
+    def settled(self) -> Prefix:
+        """The start of the history that the next call will share: all but a passing note or two at its end."""
+        original, least = self.original, self.fingerprint.replaces.length if self.fingerprint else 0
+        turn = next((each for each in reversed(self.own_messages) if each.message.role == "assistant"), None)
+        settled = turn and original.through_results(original.prefix(max(turn.position + 1, least)))
+        return settled if settled and len(original) - settled.length <= 2 else original.prefix(len(original))
 
     @property
     def has_calls(self) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 from eviction_planner.core.formats import gaps
 from eviction_planner.core.formats.cache_markers import Prompt
 from eviction_planner.core.formats.context import Context
+from eviction_planner.core.formats.parsed import PositionedMessage
 from eviction_planner.core.formats.request_fields import RequestFields, is_chained
 from eviction_planner.core.inventory.cut_input import Conditions, CutInput
 from eviction_planner.core.models.facts import facts_for
@@ -22,13 +23,14 @@ from eviction_planner.core.task.alignment import Aligner
 from eviction_planner.core.task.branch import Branch
 from eviction_planner.core.task.finding import Finder
 from eviction_planner.core.task.history import History, as_list
+from eviction_planner.core.task.pace import Pace
 from eviction_planner.core.task.succession import Succession, succession
 from eviction_planner.core.task.unsaved import Unsaved
 from eviction_planner.core.watch import UNCALIBRATED, Load, TokenLimits
 from eviction_planner.schemas.audit import TaskState
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Calibration, Receipt, TaskRow
-from eviction_planner.schemas.cuts import Layout, Trigger
+from eviction_planner.schemas.cuts import Layout, Prefix, Trigger
 from eviction_planner.schemas.errors import InvalidSettings, NotFound, StoreUnavailable
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
@@ -61,6 +63,11 @@ class Task:
         self.last: tuple[Receipt, float] | None = None
         """That request, and when by `time.monotonic()`."""
         self.warned_cramped = False
+        self.pace = Pace()
+        self.looked_ahead: tuple[int | None, Prefix] | None = None
+        """The cut in force and the history when the next cut's scoring was last seen to."""
+        self.scored_ahead: tuple[str, list[PositionedMessage]] | None = None
+        """The id of the work that this process began, and the messages that it is of."""
         self.charged_bytes = 0
         self._layouts: dict[int, Layout] = {}
         self._stale = True
