@@ -107,3 +107,5 @@ class Receipt(Frozen):
     """What the caller changed inside that part, if anything."""
     size_bytes: int = 0
     image_count: int = 0
+    is_partial: bool = False
+    """Whether it refers to items that the provider holds, so that our count may be far too low."""

@@ -50,7 +50,7 @@ class Settings(BaseSettings):
     model: str | None = None
     """The agent's model, by its LiteLLM name. A request's own `model` overrides it."""
     context_limit: int | None = Field(default=None, gt=0)
-    """The window in tokens. Required for a model that LiteLLM does not know. Only `model`'s can be raised by it."""
+    """The window in tokens. Required for a `model` that LiteLLM does not know. Only `model`'s can be raised by it."""
     high_watermark: float = Field(default=0.8, gt=0, le=1)
     """The share of the window at which a cut is made."""
     low_watermark: float = Field(default=0.5, gt=0, lt=1)

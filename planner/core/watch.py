@@ -1,7 +1,9 @@
 """Step 1: where the token limits lie, and whether a request has passed one."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from eviction_planner.core.models.facts import ModelFacts, is_same_model
@@ -16,6 +18,9 @@ _CLEARING_SHARE = 0.95
 _LEAST_ROOM_SHARE = 0.04
 _STEADYING_TOKENS = 2_000
 UNCALIBRATED = Calibration()
+_NO_WINDOW_TOKENS = 10**8
+
+logger = logging.getLogger("eviction_planner")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,20 +76,39 @@ class Load(NamedTuple):
     longest_edge_px: int = 0
 
 
-def window_of(facts: ModelFacts, settings: Settings) -> int:
+def known_window(facts: ModelFacts, settings: Settings) -> int | None:
     """`context_limit` can raise the listed window only for the planner's own model, for which it was given."""
     given, listed = settings.context_limit, facts.window_tokens
     if given and listed and given > listed and not is_same_model(facts.name, settings.model or ""):
         return listed
-    if window_tokens := given or listed:
+    return given or listed
+
+
+def window_of(facts: ModelFacts, settings: Settings) -> int:
+    """For a model that the user has configured, and so can describe."""
+    if window_tokens := known_window(facts, settings) or facts.default_window_tokens:
         return window_tokens
     raise InvalidSettings(f"LiteLLM does not know the window of {facts.name[:100]!r}. Set context_limit, in tokens.")
+
+
+def assumed_window(facts: ModelFacts, settings: Settings) -> int:
+    """A request may name any model. One that we do not know has no limit until the provider tells of one."""
+    if window_tokens := known_window(facts, settings):
+        return window_tokens
+    _warn_of_guess(facts.name[:100], facts.default_window_tokens)
+    return facts.default_window_tokens or _NO_WINDOW_TOKENS
+
+
+@lru_cache(maxsize=1_000)
+def _warn_of_guess(model: str, window_tokens: int | None) -> None:
+    guess = f"It is taken to be {window_tokens:,} tokens" if window_tokens else "Nothing is cut until an overflow"
+    logger.warning("The window of %r is not known. %s. Set context_limit.", model, guess)
 
 
 def limits_for(
     facts: ModelFacts, settings: Settings, output_tokens: int | None, calibration: Calibration
 ) -> TokenLimits:
-    window_tokens = window_of(facts, settings)
+    window_tokens = assumed_window(facts, settings)
     if output_tokens is None or not (facts.reply_shares_window or window_tokens == settings.context_limit):
         output_tokens = int(DEFAULT_RESERVE_SHARE * window_tokens)
     scale = Scale(calibration.counted_tokens, calibration.reported_tokens)
@@ -94,6 +118,8 @@ def limits_for(
     lowered = ceiling_bytes is not None
     if (ceiling := calibration.ceiling_tokens) is not None:
         lowered |= ceiling < limit_tokens
+        if window_tokens == _NO_WINDOW_TOKENS:  # so that the log shows what was learned
+            window_tokens, output_tokens = scale.corrected(ceiling), 0
         limit_tokens, high_tokens = min(limit_tokens, ceiling), min(high_tokens, int(settings.high_watermark * ceiling))
     return TokenLimits(window_tokens, output_tokens, scale, limit_tokens, high_tokens, lowered, ceiling_bytes)
 

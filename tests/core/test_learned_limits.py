@@ -65,3 +65,21 @@ def test_context_limit_never_raises_the_window_of_a_model_that_a_request_names(p
 def test_context_limit_raises_the_window_of_the_model_that_it_was_given_for(planner_for):
     history = [TASK, *tool_loop("chat", 60)]
     assert planner_for("gpt-4", 100_000).fit(history, task_id="run", model="openai/gpt-4").messages == history
+
+
+@pytest.mark.parametrize(("fields", "window_tokens"), [({}, 4096), ({"num_ctx": 6000}, 6000)])
+def test_ollamas_window_is_the_servers_and_not_the_hosted_models(planner_for, fields, window_tokens):
+    planner = planner_for("ollama_chat/gpt-oss:20b", None)
+    cut = planner.fit([TASK, *tool_loop("chat", 40)], task_id="run", **fields).cut
+    assert cut.window_tokens == window_tokens
+
+
+@pytest.mark.parametrize("served_tokens", [3000, 10**6], ids=["it drops text", "it reads all"])
+def test_usage_that_stops_growing_shows_that_ollama_drops_text(planner_for, served_tokens):
+    planner, history, sizes = planner_for("llama3.1:8b", 32_000), [TASK], []
+    for step in range(45):
+        history += tool_loop("chat", 1, start=step)
+        fit = planner.fit(history, task_id="run")
+        sizes.append(fit.receipt.raw_tokens)
+        fit.record_usage({"prompt_tokens": min(sizes[-1], served_tokens), "completion_tokens": 5})
+    assert (max(sizes[25:]) < 3000) == bool(planner.store.cuts()) == (served_tokens == 3000)

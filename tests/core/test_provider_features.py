@@ -307,6 +307,12 @@ def test_rounds_that_the_provider_holds_leave_like_any_other(planner_for, referr
     assert all(fits[-1].messages[n]["type"] == "function_call_output" for n in digests(fits[-1], history) or [0])
 
 
+def test_usage_is_believed_however_much_the_provider_holds(planner_for):
+    planner, history = planner_for("gpt-5", 50_000), [TASK, {"type": "item_reference", "id": "msg_1"}, user("Go on.")]
+    planner.fit(history, task_id="task").record_usage({"input_tokens": 20_000})
+    assert planner.fit(history, task_id="task").tokens == 20_000
+
+
 def test_a_sub_agents_task_stays(planner_for):
     task = {"type": "agent_message", "author": "root", "recipient": "worker"}
     task["content"] = [

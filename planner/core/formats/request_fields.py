@@ -123,6 +123,11 @@ def is_chained(request: Json) -> bool:
     return continues or is_given(request.get("previous_response_id")) or is_given(request.get("conversation"))
 
 
+def requested_window(request: Json) -> int | None:
+    """Ollama's window is whatever the request asks for, in LiteLLM's `num_ctx`."""
+    return tokens if type(tokens := request.get("num_ctx")) is int and tokens > 0 else None
+
+
 def output_limit(request: Json, form: Format) -> int | None:
     request = form.prompt_fields(request)
     for name in _OUTPUT_LIMITS:

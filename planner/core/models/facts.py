@@ -16,6 +16,8 @@ __all__ = ["CacheRules", "ModelFacts", "Prices", "facts_for", "is_same_model"]
 _MAX_NAME_LENGTH = 300
 _ROUTE = re.compile(r"^(?:[^/]*/|[a-z_-]+[:.](?=[a-z]))")
 _RELEASE = re.compile(r"(?:\[\w+\]|:[\w-]+|-v\d+|@\w+|-latest|-\d{8}|-\d{4}-\d\d-\d\d)$")
+_OLLAMA_ROUTE = re.compile(r"ollama(?:_chat)?[/:](?!.*cloud$)")
+_OLLAMA_TAG = re.compile(r":(?:latest|e?[\d.]+[bm]\b)(?!.*cloud$)")
 _FINE_TUNE = re.compile(r"(ft:[^:]+):.*")
 # The map lists some makers' models, and retired ones, only under a route.
 _LISTINGS = ("gemini/{}", "mistral/{}", "deepseek/{}", "xai/{}", "vertex_ai/{}")
@@ -25,6 +27,8 @@ _LISTINGS = ("gemini/{}", "mistral/{}", "deepseek/{}", "xai/{}", "vertex_ai/{}")
 class ModelFacts:
     name: str
     window_tokens: int | None
+    default_window_tokens: int | None
+    """Where the window is the server's setting and not the model's own."""
     reply_shares_window: bool
     """False where `window_tokens` limits the input alone."""
     max_output_tokens: int | None
@@ -61,10 +65,14 @@ def facts_for(model: str) -> ModelFacts:
         window_tokens = table.INPUT_OF_WINDOWS.get(window_tokens or 0, window_tokens)
     if on_bedrock and parsed and not parsed.get("supports_prompt_caching"):  # such a model refuses a cache point
         rules = replace(rules, cache=CacheRules())
+    on_ollama = bool(_OLLAMA_ROUTE.match(name))
+    if on_ollama or _OLLAMA_TAG.search(name):
+        rules = replace(rules, cuts_silently=True, reply_shares_window=False)
     large_claude = family == "claude" and (window_tokens or 0) >= table.LARGE_WINDOW_TOKENS
     return ModelFacts(
         name=model,
-        window_tokens=window_tokens,
+        window_tokens=None if on_ollama else window_tokens,
+        default_window_tokens=table.OLLAMA_WINDOW_TOKENS if on_ollama else None,
         reply_shares_window=rules.reply_shares_window
         and not (family == "gpt" and window_tokens in table.INPUT_OF_WINDOWS.values()),
         max_output_tokens=_count(parsed, "max_output_tokens"),

@@ -97,6 +97,8 @@ class Rules:
     signs_calls: bool = False
     """Whether every call since the last user turn must carry its signature."""
     lenient_roles: bool = False
+    cuts_silently: bool = False
+    """Whether the server drops the start of a request that is too long, where others refuse it."""
     reads_compactions: bool = False
     max_images: int | None = None
     many_images: ManyImages | None = None
@@ -105,6 +107,8 @@ class Rules:
 
 INPUT_OF_WINDOWS = {400_000: 272_000, 1_050_000: 922_000}
 """A GPT with such a window keeps 128,000 tokens of it for the reply. The map gives now one figure and now the other."""
+OLLAMA_WINDOW_TOKENS = 4_096
+"""Its default on a small machine, whatever the model could take."""
 ROUTE_BYTES = {"bedrock": 20_000_000, "vertex": 30_000_000}
 VIDEO_TOKENS_PER_SECOND = 300
 COMPRESSED_VIDEO_BYTES_PER_SECOND = 30_000

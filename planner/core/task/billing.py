@@ -13,7 +13,7 @@ from eviction_planner.core.models.usage import cost_usd, read_usage
 from eviction_planner.core.task import ceilings
 from eviction_planner.core.task.tasks import Task
 from eviction_planner.core.task.unsaved import Unsaved
-from eviction_planner.core.watch import UNCALIBRATED, TokenLimits, window_of
+from eviction_planner.core.watch import UNCALIBRATED, TokenLimits, assumed_window
 from eviction_planner.schemas.calls import Calibration, Call, Receipt, Usage
 from eviction_planner.schemas.errors import InvalidSettings, RunCapExceeded, StoreUnavailable
 from eviction_planner.schemas.settings import Settings
@@ -93,8 +93,12 @@ class Billing:
             _MOST_RATIO if known.counted_tokens else _MOST_FIRST_RATIO
         ) * receipt.tokens + _HIDDEN_PROMPT_TOKENS
         facts = facts_for(receipt.model)
-        window_tokens = max(window_of(facts, self._settings), facts.window_tokens or 0)
-        if not 0 < _LEAST_RATIO * receipt.raw_tokens <= reported_tokens <= min(most_tokens, window_tokens):
+        if facts.rules.cuts_silently and ceilings.has_stalled(known, receipt, reported_tokens):
+            return ceilings.after_stall(known, receipt)
+        if not facts.rules.cuts_silently:  # else the server's window is its own affair
+            window_tokens = max(assumed_window(facts, self._settings), facts.window_tokens or 0)
+            most_tokens = window_tokens if receipt.is_partial else min(most_tokens, window_tokens)
+        if not 0 < _LEAST_RATIO * receipt.raw_tokens <= reported_tokens <= most_tokens:
             return None
         return known.model_copy(update={"counted_tokens": receipt.raw_tokens, "reported_tokens": reported_tokens})
 
@@ -142,6 +146,7 @@ def receipt_for(task: Task, limits: TokenLimits) -> Receipt:
         caller_changed=changed if changed and task.last else None,
         size_bytes=load.size_bytes,
         image_count=load.image_count,
+        is_partial=branch.has_references,
     )
     task.last, task.changes = (receipt, now), []
     return receipt

@@ -49,6 +49,7 @@ class Branch:
         for recall_id, recall in state.recalls.items():
             if recall.parent_id == self.cut_id:
                 self._recalls[recall.position][recall.place] = recall_id
+        self.has_references = False
         self._tools: dict[str, str] = {}
         self._cut_points = {fingerprint.anchor.length for fingerprint in state.fingerprints.values()}
         self._length = self.fingerprint.replaces.length if self.fingerprint else 0
@@ -137,6 +138,7 @@ class Branch:
         self.origins.append(each.origin)
         self.tokens += parsed.tokens(self.counter)
         self.size_bytes += parsed.size_bytes
+        self.has_references |= parsed.message.is_reference
         if parsed.image_count:
             self.image_count += parsed.image_count
             self.longest_edge_px = max(self.longest_edge_px, parsed.longest_edge_px)

@@ -15,6 +15,10 @@ _STATED_HOLD_STEPS = 128
 _MOST_HOLD_STEPS = 4_096
 _USUAL_BYTES_A_TOKEN, _MOST_BYTES_A_TOKEN = 6, 16
 """Of text as JSON."""
+_STALLED_SHARE = 0.25
+"""Usage that grows by less than this share of what was added has stopped growing."""
+_TELLING_GROWTH = 1.15
+_LEAST_FULL_SHARE = 0.6
 
 
 def lowered(known: Calibration, receipt: Receipt, overflow: Overflow) -> Calibration:
@@ -30,6 +34,21 @@ def lowered(known: Calibration, receipt: Receipt, overflow: Overflow) -> Calibra
         _STATED_HOLD_STEPS if overflow.limit_tokens else _GUESS_HOLD_STEPS,
     )
     return known.model_copy(update={**ceiling, "refused_step": receipt.step, "hold_steps": hold_steps})
+
+
+def has_stalled(known: Calibration, receipt: Receipt, reported_tokens: int) -> bool:
+    """Whether the request has grown since the last good reading, and the server's count has stayed near it."""
+    added_tokens = receipt.raw_tokens - known.counted_tokens
+    most_tokens = known.reported_tokens + _STALLED_SHARE * added_tokens
+    is_flat = 0 < _LEAST_FULL_SHARE * known.reported_tokens <= reported_tokens < most_tokens
+    return added_tokens > 0 and is_flat
+
+
+def after_stall(known: Calibration, receipt: Receipt) -> Calibration | None:
+    """Once it is plain that the server drops text, the last request that it read whole is the ceiling."""
+    if receipt.raw_tokens < _TELLING_GROWTH * known.counted_tokens:
+        return None
+    return lowered(known, receipt, Overflow(receipt.raw_tokens, known.counted_tokens))
 
 
 def _is_heavy_with_media(receipt: Receipt) -> bool:

@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from eviction_planner.core.formats import gaps
 from eviction_planner.core.formats.cache_markers import Prompt
 from eviction_planner.core.formats.context import Context
 from eviction_planner.core.formats.parsed import PositionedMessage
-from eviction_planner.core.formats.request_fields import RequestFields, is_chained
+from eviction_planner.core.formats.request_fields import RequestFields, is_chained, requested_window
 from eviction_planner.core.inventory.cut_input import Conditions, CutInput
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
@@ -95,7 +96,10 @@ class Task:
             self.changes.append(f"message {update.first_edit}")
         if model != self.model:
             self.changes.append("the model")
-            self.model, self.facts, self.counter = model, facts_for(model), counter_for(model)
+            self.model, self.counter = model, counter_for(model)
+        self.facts = facts_for(model)
+        if asked_tokens := requested_window(request):
+            self.facts = replace(self.facts, window_tokens=asked_tokens)
         changed = self.fields.update(request, self.history.form, self.counter)
         self.changes += changed
         self._stale |= "tools" in changed  # a deferred tool counts in the message that loads it
