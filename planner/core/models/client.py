@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from eviction_planner.core.models.credentials import masked
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.usage import read_usage
+from eviction_planner.core.models.waits import wait_seconds
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Usage
 from eviction_planner.schemas.settings import Settings
@@ -34,6 +35,16 @@ _BAD_NAME = re.compile(
     r"provider not provided|invalid model|not a valid model|model.not.(?:found|exist)", re.IGNORECASE
 )
 _MAX_TIMEOUT_SECONDS = 86_400
+_REFUSALS = {
+    "max_tokens": re.compile(r"max_tokens.{0,200}use\W+max_completion_tokens", re.IGNORECASE | re.DOTALL),
+    "response_format": re.compile(
+        r"(?:response_format|json_schema).{0,60}(?:unavailable|not supported|unsupported)", re.IGNORECASE
+    ),
+}
+"""A name does not tell what a deployment takes, and the map can be wrong. The server's refusal says."""
+
+_refused: set[tuple[str, str | None, str]] = set()
+"""The model, its address and the parameter."""
 
 _import_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # the import runs in the background, and a child could not finish it
@@ -73,26 +84,35 @@ def complete(
     reply_type: type[BaseModel] | None,
     *,
     max_tokens: int,
+    window_tokens: int,
     settings: Settings,
 ) -> Reply | Failure:
     """Asks for `reply_type` as a strict schema, if one is given and the model takes it. No credential is sent."""
-    litellm = load_litellm()
+    litellm, route = load_litellm(), (model, settings.scorer_api_base)
+    refused = {name for name in _REFUSALS if (*route, name) in _refused}
+    schema = None if "response_format" in refused else reply_type
     with _SHARED_GLOBALS.borrowed(litellm):
         try:
             response = litellm.completion(
                 model=model,
                 # A lone surrogate cannot be sent as UTF-8.
                 messages=[{"role": "user", "content": masked(prompt).encode("utf-8", "replace").decode()}],
-                max_tokens=max_tokens,
                 # The caller holds the deadline. LiteLLM would build a new client for each different timeout.
                 timeout=min(settings.scorer_deadline_seconds, _MAX_TIMEOUT_SECONDS),
-                **(_schema_option(litellm, model, reply_type) if reply_type else {}),
+                **{"max_completion_tokens" if "max_tokens" in refused else "max_tokens": max_tokens},
+                **({"num_ctx": window_tokens} if facts_for(model).default_window_tokens else {}),
+                **(_schema_option(litellm, model, schema) if schema else {}),
                 **_credentials(litellm, model, settings),
                 **_ON_OUR_OWN,
             )
             return _reply(response) if response.choices else Failure("The server's reply has no choices.")
         except Exception as error:  # LiteLLM lets its providers' own exceptions through as well.
-            return _failure(litellm, error, model)
+            failure = _failure(litellm, error, model)
+    learned = {name for name, words in _REFUSALS.items() if failure.rejected and words.search(failure.message)}
+    if learned <= refused:
+        return failure
+    _refused.update((*route, name) for name in learned)
+    return complete(model, prompt, reply_type, max_tokens=max_tokens, window_tokens=window_tokens, settings=settings)
 
 
 @cache
@@ -195,11 +215,5 @@ def _failure(litellm: Any, error: Exception, model: str) -> Failure:
         return Failure(f"The model {model} was not found. Check its name and scorer_api_base. {text}", retry=False)
     if isinstance(error, litellm.ContextWindowExceededError):
         return Failure(f"The request is too long for {model}. Set scorer_context_limit. {text}", retry=False)
-    return Failure(text, rejected=status in (400, 422), retry_after_seconds=_retry_after_seconds(error))
-
-
-def _retry_after_seconds(error: Exception) -> float:
     headers = getattr(error, "litellm_response_headers", None) or {}
-    with suppress(ValueError):
-        return float(headers.get("retry-after", 0))
-    return 0.0
+    return Failure(text, rejected=status in (400, 422), retry_after_seconds=wait_seconds(headers, text))

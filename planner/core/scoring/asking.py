@@ -111,7 +111,7 @@ class _Part[T]:
             self._given_up.set()
 
     def _pause(self, seconds: float) -> None:
-        self._given_up.wait(min(seconds, self._seconds_left() / 2))
+        self._given_up.wait(seconds)
 
     def _seconds_left(self) -> float:
         return seconds_until(self._deadline)
@@ -132,6 +132,7 @@ class _Part[T]:
             self._prompt,
             self._schema,
             max_tokens=self._window.output_limit(self._question.prompt, self._question.reply_tokens),
+            window_tokens=self._window.whole_tokens,
             settings=self._settings,
         )
         # A request that is slow, not lost, stays in flight beside its retry, and the first reply counts.
@@ -163,7 +164,11 @@ class _Part[T]:
             self._schema = None  # The prompt describes the reply too.
         # The jitter keeps parts that were throttled together from coming back together.
         pause_seconds = _BACK_OFF_SECONDS * 2 ** len(self.attempts) * random.uniform(1, 1.5)
-        self._pause_seconds = max(pause_seconds, failure.retry_after_seconds)
+        asked_seconds, left_seconds = failure.retry_after_seconds, self._seconds_left()
+        if failure.retry and asked_seconds > max(left_seconds, 0):  # an earlier try would only be refused again
+            message = f"The provider asks for a wait of {asked_seconds:.0f} s, past scorer_deadline_seconds."
+            return Failure(f"{message} {failure.message}", retry=False)
+        self._pause_seconds = max(0, min(pause_seconds, left_seconds / 2), asked_seconds)
         return failure
 
     def _record(self, outcome: Reply | Failure, failure: Failure | None, latency_seconds: float) -> None:

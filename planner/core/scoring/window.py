@@ -25,14 +25,16 @@ class Window:
     tokens: int
     """For a first prompt and its reply together."""
     max_reply_tokens: int
+    whole_tokens: int
 
     @classmethod
     def of(cls, model: str, settings: Settings) -> Window:
         facts = facts_for(model)
         limit = settings.scorer_context_limit
         size = (limit or facts.window_tokens) if model == settings.scorer_model else (facts.window_tokens or limit)
-        tokens = int((size or _UNKNOWN_WINDOW_TOKENS) * _USABLE_SHARE) - _RETRY_TOKENS
-        return cls(model, counter_for(model), tokens, min(tokens, facts.max_output_tokens or tokens))
+        size = size or _UNKNOWN_WINDOW_TOKENS
+        tokens = int(size * _USABLE_SHARE) - _RETRY_TOKENS
+        return cls(model, counter_for(model), tokens, min(tokens, facts.max_output_tokens or tokens), size)
 
     def room_beside(self, prompt: str, needed_tokens: int) -> int:
         """What a prompt without its items leaves for them and for the reply."""
