@@ -6,7 +6,7 @@ import re
 import pytest
 
 from support.harness import text_of
-from support.histories import FORMATS, MODELS, image_part, png, prose, text_part, tool_round, user
+from support.histories import MODELS, image_part, png, prose, text_part, tool_round, user
 from support.scorer import ScriptedScorer, plan
 from support.working import Agent
 
@@ -184,13 +184,13 @@ def test_what_the_agent_had_to_fetch_again_stays_until_it_is_changed(agent):
     assert tariff not in sent
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", MODELS)
 def test_a_result_that_only_points_back_keeps_what_it_points_to(planner_for, format):
     agent, staff = Agent(planner_for(MODELS[format], 100_000), format), prose("staff", 12)
     agent.calls("read", {"path": "staff.txt"}, staff)
     agent.reads(20)
     agent.calls("read", {"path": "staff.txt"}, "The file is unchanged since your last read.")
-    fit = planner_for(MODELS[format], 5000).fit(agent.history, task_id="small", format=format)
+    fit = planner_for(MODELS[format], 5000).fit(agent.fit.messages, task_id="small", format=format)
     assert "m1" in fit.cut.kept
 
 
