@@ -1,6 +1,7 @@
 """What `Planner.fit` returns."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from eviction_planner.core.task.billing import Billing
 from eviction_planner.schemas.base import FormatName, Json
@@ -34,3 +35,10 @@ class Fit:
     def overflowed(self, error: object) -> bool:
         """Whether the provider's error says that the request was too long. If so, the next `fit` cuts deeper."""
         return self._billing.overflowed(self.receipt, error)
+
+
+class Preview(NamedTuple):
+    """What `fit` would send, with no call booked."""
+
+    messages: list[Json]
+    cut: Cut | None

@@ -16,7 +16,7 @@ from eviction_planner.core.ahead.jobs import Jobs
 from eviction_planner.core.ahead.schedule import Schedule, ScorerIsBusy, Visit
 from eviction_planner.core.continuation import LEAST_OUTPUT_TOKENS, draft_continuation
 from eviction_planner.core.cut.record import ArchiveDelta
-from eviction_planner.core.fit import Fit
+from eviction_planner.core.fit import Fit, Preview
 from eviction_planner.core.formats.cache_markers import place_markers
 from eviction_planner.core.formats.plain import canonical, hash_of
 from eviction_planner.core.formats.registry import format_named, model_named_in
@@ -109,26 +109,52 @@ class Planner:
         `cache_markers=False` is for a caller that places its own afterwards.
         """
         request = {name: value for name, value in request.items() if name != "tools" or value is not None}
-        model = self._model(request)
-        visit = Visit()
+        finish = partial(self._fitted, messages, request, cache_markers)
+        return self._visit(finish, messages, task_id, format, request, goal, pinned)
+
+    def preview(
+        self, messages: Sequence[Any], *, task_id: str, format: FormatName | None = None, **request: Any
+    ) -> Preview:
+        """The messages that `fit` would send, for a provider to count. A cut that is due is made."""
+
+        def finish(task: Task, visit: Visit) -> Preview:
+            self._run_loop(task, request, visit)
+            return Preview(task.branch.outgoing(messages), visit.cut)
+
+        return self._visit(finish, messages, task_id, format, request)
+
+    def _visit[T](
+        self,
+        finish: Callable[[Task, Visit], T],
+        messages: Sequence[Any],
+        task_id: str,
+        format: FormatName | None,
+        request: Json,
+        goal: str | None = None,
+        pinned: Iterable[int] = (),
+    ) -> T:
+        """The task is not locked while the call waits for a scorer."""
+        model, visit = self._model(request), Visit()
         for _ in range(MOST_PASSES):
             try:
                 with self._tasks.locked(task_id) as task:
                     task.goal = _checked_goal(goal)
                     task.observe(messages, model, request, format, pinned, self._window_tokens(model))
-                    return self._fitted(task, messages, request, visit, cache_markers)
+                    return finish(task, visit)
             except ScorerIsBusy as busy:
                 pinned = ()  # they are stored, and an iterator is spent
                 if busy.preparation:
                     self._jobs.wait_for(busy.preparation)
         raise kept_changing(task_id)
 
-    def _fitted(self, task: Task, messages: Sequence[Any], request: Json, visit: Visit, cache_markers: bool) -> Fit:
-        self._billing.check_steps(task)
+    def _run_loop(self, task: Task, request: Json, visit: Visit) -> watch.TokenLimits:
         if is_chained(request):
-            limits = watch.limits_for(task.facts, self.settings, None, watch.UNCALIBRATED)
-        else:
-            limits = self._loop.run(task, output_limit(request, task.history.form), visit)
+            return watch.limits_for(task.facts, self.settings, None, watch.UNCALIBRATED)
+        return self._loop.run(task, output_limit(request, task.history.form), visit)
+
+    def _fitted(self, messages: Sequence[Any], request: Json, cache_markers: bool, task: Task, visit: Visit) -> Fit:
+        self._billing.check_steps(task)
+        limits = self._run_loop(task, request, visit)
         task.follow()
         receipt = receipt_for(task, limits)
         self._billing.charge(task, receipt)
@@ -251,7 +277,7 @@ class Planner:
         self._threads = ThreadPoolExecutor(_THREADS, "evict")
 
     def _window_tokens(self, model: str) -> int:
-        return watch.window_of(facts_for(model), self.settings)
+        return watch.known_window(facts_for(model), self.settings) or 0
 
     def _model(self, request: Json) -> str:
         model = model_named_in(request) or self.settings.model

@@ -59,6 +59,7 @@ class Access:
         if name is None and not self.open_to_harnesses:
             raise Refusal(401, "harness_token_required", "Send a harness token in the X-Evict-Token header.")
         credentials = {value for value in _credentials(request) if not self.is_ours(value)}
+        credentials.update(request.query_params.getlist("key"))  # where Gemini also takes it
         if not credentials:
             return Scope(name or "")
         key = self._harnesses[name].encode() if name else self._machine_key

@@ -7,6 +7,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from eviction_planner.core.formats.registry import FORMATS
+from eviction_planner.core.formats.routes import format_of_caller
 from eviction_planner.schemas import errors
 from eviction_planner.schemas.base import Frozen
 from eviction_planner.service.wire import JsonReply
@@ -80,8 +82,7 @@ def describe(error: Exception) -> tuple[int, Problem]:
 async def error_reply(request: Request, error: Exception) -> Response:
     status, problem = describe(error)
     request.app.state.metrics.errors.labels(problem.code).inc()
-    anthropic = "anthropic-version" in request.headers or "/v1/messages" in request.scope["path"]
-    body = ({"type": "error"} if anthropic else {}) | {"error": problem}
+    body = FORMATS[format_of_caller(request.scope["path"], request.headers)].error_body(problem.model_dump())
     reply = JsonReply(body, status, error.headers if isinstance(error, HTTPException) else None)
     reply.headers["x-evict-error"] = problem.code
     if status < 500:

@@ -1,94 +1,118 @@
 """One proxied model call, from the client's bytes to the provider's. It blocks, so it runs off the event loop."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
-from eviction_planner.core.fit import Fit
+from eviction_planner.core.fit import Fit, Preview
 from eviction_planner.core.formats.documents import split_request
 from eviction_planner.core.formats.plain import serialise
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.formats.request_fields import is_chained
+from eviction_planner.core.formats.routes import Route, holds_a_history
 from eviction_planner.core.planner import OWN_ARGUMENTS, Planner
 from eviction_planner.core.task.conversations import Conversation, Conversations
-from eviction_planner.schemas.base import FormatName, Json
+from eviction_planner.core.task.sharing import TaskIsShared, shared
+from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.cuts import Cut
+from eviction_planner.schemas.errors import PlannerError
+from eviction_planner.service.encodings import decoded
 from eviction_planner.service.scope import Scope
+from eviction_planner.service.unfitted import Unfitted
 from eviction_planner.service.wire import parse_request
 
-_FORMATS_BY_ENDING: dict[str, FormatName] = {
-    "/chat/completions": "chat",
-    "/v1/messages": "anthropic",
-    "/responses": "responses",
-}
+
+class Body(NamedTuple):
+    data: bytes
+    encoding: str = "identity"
 
 
 class Fitted(NamedTuple):
-    body: bytes
+    body: Body
     receipt: Receipt
     cut: Cut | None
 
 
-def format_at(path: str) -> FormatName | None:
-    """By the ending, since gateways and Azure put prefixes of their own in front."""
-    return next((name for ending, name in _FORMATS_BY_ENDING.items() if path.rstrip("/").endswith(ending)), None)
+class Passing(NamedTuple):
+    """A request whose reply has nothing to teach us."""
+
+    body: Body
+    unfitted: Unfitted | None = None
+    cut: Cut | None = None
 
 
 class ModelCall:
     def __init__(
-        self,
-        planner: Planner,
-        conversations: Conversations,
-        format: FormatName,
-        raw: bytes,
-        scope: Scope,
-        task_name: str,
+        self, planner: Planner, conversations: Conversations, route: Route, body: Body, scope: Scope, task_name: str
     ) -> None:
         self._planner = planner
         self._conversations = conversations
-        self._format = FORMATS[format]
-        self._raw = raw
+        self._route, self._format = route, FORMATS[route.format]
+        self._body = body
         self._scope = scope
         self._task_name = task_name
         self.is_answered = False
         self._unnamed: Conversation | None = None
 
-    def fit(self) -> Fitted | None:
-        """None where the request holds no history of its own to fit."""
-        body = parse_request(self._raw)
-        field = self._format.messages_field
-        if self._format.messages_are_optional and (not body.get(field) or is_chained(body)):
-            return None
+    def fit(self) -> Fitted | Passing:
+        data = decoded(*self._body, self._planner.settings.max_body_megabytes)
+        body, field = parse_request(data), self._format.messages_field
+        if is_chained(body):
+            return Passing(self._body, Unfitted.HELD_BY_PROVIDER)
+        if not body.get(field) and (self._format.messages_are_optional or self._route.only_counts):
+            return Passing(self._body, Unfitted.UNKNOWN_ROUTE if holds_a_history(data) else None)
         messages, _ = split_request({field: body.get(field)})
 
         # A field that is named like an argument of ours is the provider's business, and goes round the planner.
         aside = {name: body[name] for name in OWN_ARGUMENTS - {field} if name in body}
         fields = {name: value for name, value in body.items() if name != field and name not in aside}
-        fit = self._fit_task(messages, fields)
+        arguments = fields | {"messages": messages, "format": self._format.name}
+        if self._route.model:
+            arguments["model"] = self._route.model
+        if self._route.only_counts:
+            try:
+                preview = self._preview(arguments)
+            except PlannerError:  # the count may be what tells the caller so
+                return Passing(self._body, Unfitted.WOULD_BE_REFUSED)
+            return Passing(self._rewritten(body, messages, body | {field: preview.messages}), cut=preview.cut)
 
-        sent = {name: value for name, value in body.items() if value is None} | fit.request | aside
-        if "model" not in body:
-            sent.pop("model", None)  # ours, from the settings
-        untouched = sent == body | {field: messages}
-        return Fitted(self._raw if untouched else serialise(sent), fit.receipt, fit.cut)
+        fit = self._in_its_task(self._planner.fit, arguments)
+        changes = {name: value for name, value in fit.request.items() if name != self._format.model_field}
+        return Fitted(self._rewritten(body, messages, body | changes), fit.receipt, fit.cut)
 
     def note_failure(self) -> None:
         if self._unnamed:
             self._conversations.note_failure(self._unnamed)
 
-    def _fit_task(self, messages: list[Json], fields: Json) -> Fit:
-        scope, arguments = self._scope, {"messages": messages, "format": self._format.name, **fields}
+    def _rewritten(self, body: Json, messages: list[Json], sent: Json) -> Body:
+        return self._body if sent == body | {self._format.messages_field: messages} else Body(serialise(sent))
+
+    def _preview(self, arguments: Json) -> Preview:
+        """What is counted may never be sent, so it moves its conversation on only if it needs a cut."""
+        if not self._task_name:
+            task_id = self._conversations.task_of(self._scope.owner, self._format.name, arguments["messages"])
+            with suppress(TaskIsShared), shared(True):
+                return self._planner.preview(task_id=task_id or self._scope.task_id("auto-count"), **arguments)
+        return self._in_its_task(self._planner.preview, arguments)
+
+    def _in_its_task[T: Fit | Preview](self, fit: Callable[..., T], arguments: Json) -> T:
+        scope, conversations = self._scope, self._conversations
         if self._task_name:
-            return fit_named(self._planner, self._conversations, scope, arguments | {"task_id": self._task_name})
+            return fit_named(self._planner, conversations, scope, arguments | {"task_id": self._task_name}, fit)
         if self._unnamed is None:
-            self._unnamed = self._conversations.recognise(scope.owner, self._format.name, messages, scope.task_id)
-        return self._conversations.fit(self._unnamed, lambda task_id: self._planner.fit(task_id=task_id, **arguments))
+            self._unnamed = conversations.recognise(
+                scope.owner, self._format.name, arguments["messages"], scope.task_id
+            )
+        return conversations.fit(self._unnamed, lambda task_id: fit(task_id=task_id, **arguments))
 
 
-def fit_named(planner: Planner, conversations: Conversations, scope: Scope, arguments: Json) -> Fit:
-    """`planner.fit` for a task that the caller has named. Its run goes on when the provider credential changes."""
+def fit_named[T](
+    planner: Planner, conversations: Conversations, scope: Scope, arguments: Json, fit: Callable[..., T]
+) -> T:
+    """`fit` for a task that the caller has named. Its run goes on when the provider credential changes."""
     task_id, settings = scope.task_id(arguments["task_id"]), planner.settings
     has_cap = settings.max_run_tokens is not None or settings.max_run_cost is not None
     if has_cap and (run := scope.run_of(task_id)):
         conversations.carry_over(task_id, run, arguments["format"], arguments["messages"])
-    stored: Json = arguments | {"task_id": task_id}
-    return planner.fit(**stored)
+    return fit(**arguments | {"task_id": task_id})

@@ -11,18 +11,21 @@ import httpx
 from starlette import types
 from starlette.requests import Request
 
+from eviction_planner.core.formats.routes import holds_a_history, route_at
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.errors import CannotFit, PlannerError
 from eviction_planner.service.access import access_of
+from eviction_planner.service.errors import Refusal
 from eviction_planner.service.metrics import Metrics
-from eviction_planner.service.model_call import Fitted, ModelCall, format_at
+from eviction_planner.service.model_call import Body, Fitted, ModelCall, Passing
 from eviction_planner.service.reading import ReplyReader, with_readable_encodings
 from eviction_planner.service.relay import Relay
+from eviction_planner.service.unfitted import Notices, Unfitted, encoding_of, obstacle_in
 from eviction_planner.service.upstream import TASK_HEADER, RawHeaders, Upstream, forwarded_headers
 
-Ask = Callable[[bytes], Awaitable[httpx.Response]]
+Ask = Callable[[Body], Awaitable[httpx.Response]]
 """Sends the caller's request upstream, with the given body."""
 
 logger = logging.getLogger(__name__)
@@ -36,24 +39,33 @@ class Proxy:
         self._conversations = conversations
         self._upstream = upstream
         self._metrics = metrics
+        self._notices = Notices()
 
     async def __call__(self, connection: types.Scope, receive: types.Receive, send: types.Send) -> None:
         request = Request(connection, receive)
         scope = access_of(request).harness(request)
         url, headers = self._upstream.url_for(request), forwarded_headers(request)
-        format = format_at(connection["path"]) if request.method == "POST" else None
-        body = await request.body()
+        if "websocket" in request.headers.get("upgrade", "").lower():
+            raise Refusal(426, "no_websockets", "The proxy cannot fit a WebSocket's calls. Send them over HTTP.")
+        route = route_at(connection["path"]) if request.method == "POST" else None
+        body = Body(await request.body(), encoding_of(request))
         with _cancelled_on_hang_up(receive):
-            if format:
+            if route is None:
+                is_history = request.method == "POST" and holds_a_history(body.data)
+                passing = Passing(body, Unfitted.UNKNOWN_ROUTE if is_history else None)
+            elif obstacle := obstacle_in(request):
+                passing = Passing(body, obstacle)
+            else:
                 task_name = request.headers.get(TASK_HEADER, "").encode("latin-1").decode(errors="backslashreplace")
-                call = ModelCall(self._planner, self._conversations, format, body, scope, task_name)
+                call = ModelCall(self._planner, self._conversations, route, body, scope, task_name)
                 async with self._noting_failure(call):
-                    if fitted := await self._fit(call):
+                    if isinstance(fitted := await self._fit(call), Fitted):
                         ask = partial(self._ask, request.method, url, with_readable_encodings(headers))
                         await self._forward(call, fitted, ask, send)
                         return
-            async with aclosing(Relay(await self._ask(request.method, url, headers, body))) as relay:
-                await relay.pass_on(send, [])
+                passing = fitted
+            async with aclosing(Relay(await self._ask(request.method, url, headers, passing.body))) as relay:
+                await relay.pass_on(send, self._notices.headers(passing.unfitted, connection["path"]))
 
     @asynccontextmanager
     async def _noting_failure(self, call: ModelCall) -> AsyncIterator[None]:
@@ -74,10 +86,10 @@ class Proxy:
         async with self._exchange(deeper, ask) as (relay, _):
             await relay.pass_on(send, _our_headers(call, deeper.receipt, relay))
 
-    async def _fit(self, call: ModelCall) -> Fitted | None:
+    async def _fit(self, call: ModelCall) -> Fitted | Passing:
         with self._metrics.fit_seconds.time():
             fitted = await self._planner.offload(call.fit)
-        self._metrics.count_cut(fitted.cut if fitted else None)
+        self._metrics.count_cut(fitted.cut)
         return fitted
 
     async def _cut_deeper(self, call: ModelCall, refused: Fitted) -> Fitted | None:
@@ -86,10 +98,12 @@ class Proxy:
             deeper = await self._fit(call)
         except CannotFit:
             return None
-        return deeper if deeper and deeper.body != refused.body else None
+        return deeper if isinstance(deeper, Fitted) and deeper.body != refused.body else None
 
-    async def _ask(self, method: str, url: httpx.URL, headers: RawHeaders, body: bytes) -> httpx.Response:
-        response = await self._upstream.send(method, url, headers, body)
+    async def _ask(self, method: str, url: httpx.URL, headers: RawHeaders, body: Body) -> httpx.Response:
+        if body.encoding == "identity":  # as any body is that we rewrote
+            headers = [(name, value) for name, value in headers if name != b"content-encoding"]
+        response = await self._upstream.send(method, url, headers, body.data)
         self._metrics.upstream_replies.labels(response.status_code).inc()
         return response
 

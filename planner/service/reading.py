@@ -17,7 +17,7 @@ _MAX_BYTES = 64 * 2**20
 _READABLE_ENCODINGS = (b"gzip", b"deflate", b"identity")
 _GZIP_OR_DEFLATE = zlib.MAX_WBITS | 32
 _PREAMBLE = ("response.created", "response.queued", "response.in_progress", "ping", "keepalive")
-_OF_INTEREST = re.compile(rb'"usage"\s*:\s*\{|"error"|"response\.failed"')
+_OF_INTEREST = re.compile(rb'"usage\w*"\s*:\s*\{|"error"|"response\.failed"')
 
 
 class ReplyReader:
@@ -61,7 +61,9 @@ class ReplyReader:
         if self.streamed:
             self._read_line(rest)
         elif self._status < 400:
-            self._read_event(_parsed(rest))
+            whole = _parsed(rest)
+            for event in whole if isinstance(whole, list) else [whole]:  # Gemini's stream, without `alt=sse`
+                self._read_event(event)
         elif self.error is None:
             self.error = {"status": self._status, "body": _parsed(rest) or bytes(rest)}
 

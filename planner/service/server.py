@@ -2,6 +2,7 @@
 
 import gc
 import ipaddress
+import logging
 import socket
 import sys
 from collections.abc import Callable
@@ -63,7 +64,13 @@ def _bound(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _is_not_about_websockets(record: logging.LogRecord) -> bool:
+    """Uvicorn advises installing a library for them, which would change nothing: the proxy turns them down."""
+    return not record.getMessage().startswith(("Unsupported upgrade request", "No supported WebSocket library"))
+
+
 def server_config(app: ASGIApp) -> uvicorn.Config:
+    logging.getLogger("uvicorn.error").addFilter(_is_not_about_websockets)
     return uvicorn.Config(
         app,
         ws="none",

@@ -9,10 +9,12 @@ assert not provider.refused
 assert_stable(provider.bodies, cuts=[12, 21])
 """
 
+import gzip
 import json
 import re
 import threading
 import time
+from compression import zstd
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import accumulate
@@ -26,6 +28,7 @@ from support.wire import assert_stable, moved_prefixes
 __all__ = ["Call", "Raw", "Received", "Reply", "ScriptedProvider", "assert_stable", "moved_prefixes"]
 
 FORMATS = {"/v1/chat/completions": "chat", "/v1/messages": "anthropic", "/v1/responses": "responses"}
+UNPACK = {"identity": bytes, "gzip": gzip.decompress, "zstd": zstd.decompress}
 NATIVE_ROUTES = {
     "gemini": re.compile(r"/v1\w*/(?:.+/)?models/(.+):(generateContent|streamGenerateContent)"),
     "bedrock": re.compile(r"/model/(.+)/(converse)"),
@@ -128,7 +131,9 @@ class ScriptedProvider:
 
     def _refusal(self, received):
         try:
-            received.body = body = json.loads(received.raw)
+            received.body = body = json.loads(
+                UNPACK[received.headers.get("content-encoding", "identity")](received.raw)
+            )
             if model := received.model_in_path:
                 body["modelId" if received.format == "bedrock" else "model"] = model
             problems = validity.problems(received.format, body, model or body["model"])

@@ -104,6 +104,9 @@ class Anthropic(Format):
         back = {"type": "tool_result", "tool_use_id": call.id, "content": result}
         return [{"role": "assistant", "content": [use]}, {"role": "user", "content": [back]}]
 
+    def error_body(self, error: Json) -> Json:
+        return {"type": "error", "error": error}
+
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"name": name, "description": description, "input_schema": parameters}
 

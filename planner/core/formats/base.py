@@ -114,6 +114,10 @@ class Format(ABC):
         fields = {self.model_field: model, self.system_field: system, "tools": tools, self.messages_field: messages}
         return {name: value for name, value in fields.items() if value}
 
+    def error_body(self, error: Json) -> Json:
+        """An HTTP error with a `type` and a `message`, where this format's SDK looks for it."""
+        return {"error": error}
+
     def text_block(self, text: str) -> Json:
         return {"type": self.text_type, "text": text}
 

@@ -137,6 +137,9 @@ class Bedrock(Format):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"toolSpec": {"name": name, "description": description, "inputSchema": {"json": parameters}}}
 
+    def error_body(self, error: Json) -> Json:
+        return {"message": error["message"], "error": error}
+
     def request(self, parts: OriginalRequest) -> Json:
         request = super().request(parts)
         if "tools" in request:

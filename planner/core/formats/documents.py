@@ -44,14 +44,14 @@ def read_json(path: str | Path) -> object:
 
 def _read_bytes(path: str | Path) -> bytes:
     with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
-        data = _read_capped(file)
-    return _read_capped(gzip.GzipFile(fileobj=BytesIO(data))) if data.startswith(_GZIP_MAGIC) else data
+        data = read_capped(file, MAX_FILE_BYTES)
+    return read_capped(gzip.GzipFile(fileobj=BytesIO(data)), MAX_FILE_BYTES) if data.startswith(_GZIP_MAGIC) else data
 
 
-def _read_capped(file: Any) -> bytes:
-    """In pieces, since one `read` with the limit as its size would reserve all of it."""
+def read_capped(file: Any, max_bytes: int) -> bytes:
+    """Stops soon after `max_bytes`. In pieces, since one `read` with the limit as its size would reserve all of it."""
     data = BytesIO()
-    while data.tell() <= MAX_FILE_BYTES and (piece := file.read(2**20)):
+    while data.tell() <= max_bytes and (piece := file.read(2**20)):
         data.write(piece)
     return data.getvalue()
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
-from eviction_planner.core.fit import Fit
+from eviction_planner.core.fit import Fit, Preview
 from eviction_planner.core.formats.base import Malformed
 from eviction_planner.core.formats.plain import canonical, hash_of
 from eviction_planner.core.formats.registry import format_of
@@ -87,7 +87,15 @@ class Conversations:
                 known = known and known._replace(is_stored=False)
         return Conversation(self._note(known or _new(stored_id), outline), outline, stored_id)
 
-    def fit(self, conversation: Conversation, fit: Callable[[str], Fit]) -> Fit:
+    def task_of(self, owner: str, format: FormatName | None, messages: Sequence[Any]) -> str | None:
+        """The task that this request would repeat or continue. Unlike `recognise`, it leaves no trace."""
+        outline = self._outline(owner, format, messages)
+        with self._if_the_store_answers():
+            matches = _nearest(self._store.conversations(outline.requests)) if outline else []
+            return matches[0].task_id if matches and not _is_unclear(matches) else None
+        return None
+
+    def fit[T: Fit | Preview](self, conversation: Conversation, fit: Callable[[str], T]) -> T:
         """Calls `fit` with the id under which the conversation goes on."""
         try:
             with shared(conversation.known.is_shared):

@@ -28,7 +28,7 @@ async def fit(
 
     def reply() -> Response:
         with metrics.fit_seconds.time():
-            fitted = fit_named(planner, conversations, scope, arguments)
+            fitted = fit_named(planner, conversations, scope, arguments, planner.fit)
         metrics.count_cut(fitted.cut)
         return JsonReply({name: getattr(fitted, name) for name in bodies.FitReply.model_fields})
 
