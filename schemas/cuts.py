@@ -134,11 +134,23 @@ class Slot(Frozen):
     """What is sent in place of the original, if it was changed."""
 
 
+class Standing(Frozen):
+    """Reviewers' decisions that hold in every later cut of a branch, until a reviewer lifts them."""
+
+    keep: tuple[str, ...] = ()
+    """The ids of the items that stay as they are."""
+    lines: tuple[Passage, ...] = ()
+    """What the digest goes on quoting."""
+    evict: tuple[str, ...] = ()
+    """The ids of the items of which nothing is quoted or brought back."""
+
+
 class Layout(Frozen):
     """What is sent in place of the start of a history."""
 
     slots: tuple[Slot, ...] = ()
     digest: Digest = Digest()
+    standing: Standing = Standing()
     first_call: int | None = None
     """For a reviewed cut, the call at which it applied. The history may have grown while it waited."""
 

@@ -4,7 +4,9 @@ from datetime import datetime
 from typing import Literal
 
 from eviction_planner.schemas.base import Frozen
-from eviction_planner.schemas.cuts import Cut, Event, Kind, Prefix
+from eviction_planner.schemas.cuts import Cut, Event, Kind, Prefix, Standing
+from eviction_planner.schemas.digest import Passage
+from eviction_planner.schemas.fates import AtRisk, Piece
 
 Status = Literal["pending", "stale", "approved", "rejected"]
 
@@ -16,7 +18,7 @@ class Decision(Frozen):
     note: str = ""
     keep: tuple[str, ...] = ()
     evict: tuple[str, ...] = ()
-    """With `keep`, the reviewer's edits, by item id."""
+    """With `keep`, the reviewer's edits, by the ids of items and of lines."""
 
 
 class Review(Frozen):
@@ -35,6 +37,8 @@ class Review(Frozen):
     """True for a fallback cut that applied without review. The decision is a record, and changes nothing."""
     stale: bool = False
     """True if it was undecided when the task moved on to something else. It ends if the task comes back."""
+    blocked_at: datetime | None = None
+    """When a call first stopped to wait for it."""
     decision: Decision | None = None
     cut_id: int | None = None
     """Set once the cut has applied."""
@@ -52,6 +56,23 @@ class ItemPreview(Frozen):
     """The item in full."""
     stays: str
     """What would be sent of it."""
+    pieces: tuple[Piece, ...] = ()
+    """Its text, split wherever its fate changes."""
+
+
+class EarlierItem(Frozen):
+    """An item that an earlier cut removed, of which the request holds lines before or after this one."""
+
+    item_id: str
+    pieces: tuple[Piece, ...]
+
+
+class SideEffects(Frozen):
+    """What a reviewer's edits change beside what they name, against the cut as it was proposed."""
+
+    lost: tuple[Passage, ...] = ()
+    gained: tuple[Passage, ...] = ()
+    checkpoint_lost: tuple[str, ...] = ()
 
 
 class Preview(Frozen):
@@ -66,3 +87,20 @@ class Preview(Frozen):
     """What the digest would still quote of items that earlier cuts removed."""
     limit_tokens: int
     """The most that the result may hold."""
+    earlier: tuple[EarlierItem, ...] = ()
+    checkpoint_lost: tuple[str, ...] = ()
+    """The statements of the last cut's checkpoint that this one does not repeat."""
+    at_risk: tuple[AtRisk, ...] = ()
+    watch_words: tuple[str, ...] = ()
+    side_effects: SideEffects = SideEffects()
+    standing: Standing = Standing()
+    """The decisions that earlier reviews left in force."""
+    lifted: tuple[str, ...] = ()
+    """The ids of those that the edits lift."""
+    carried_before: dict[str, tuple[str, ...]] = {}
+    """For each item that carried a record of the last digest, the ids of the items in it."""
+    carriers: tuple[str, ...] = ()
+    """The ids of the items that would carry the new digest."""
+    goal: str = ""
+    escalation: str | None = None
+    """Why a continuation is not safe to go on from."""

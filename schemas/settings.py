@@ -122,6 +122,8 @@ class Settings(BaseSettings):
 
     review: bool = False
     """Whether a person must approve each cut before it applies."""
+    watch_words: Annotated[tuple[str, ...], NoDecode] = ()
+    """A review opens with the leaving lines that hold one of these, such as `allerg` or `refund`, in any case."""
     review_url: str = "http://127.0.0.1:8787"
     """Where reviewers reach `evict serve`, for the links to reviews."""
     memory_megabytes: int = Field(default=256, gt=0)
@@ -138,7 +140,7 @@ class Settings(BaseSettings):
     max_body_megabytes: int = Field(default=128, gt=0)
     """For `evict serve`: the largest request body."""
 
-    @field_validator("pin_tools", "write_tools", "read_tools", "allowed_hosts", mode="before")
+    @field_validator("pin_tools", "write_tools", "read_tools", "watch_words", "allowed_hosts", mode="before")
     @classmethod
     def _split_names(cls, value: object) -> object:
         if isinstance(value, str):

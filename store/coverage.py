@@ -33,7 +33,7 @@ VERSIONS: dict[int, Coverage] = {
 """New entries get the highest. In the rows of an older entry, the columns that it does not cover must stay NULL."""
 
 WORKING_STATE: Coverage = {
-    # Both can change after the decision has joined the chain. The cut's own `review_id` is the chained record.
-    "eviction_reviews": ("stale", "cut_id"),
+    # These can change after the decision has joined the chain. The cut's own `review_id` is the chained record.
+    "eviction_reviews": ("stale", "cut_id", "blocked_at", "forms"),
 }
 """Columns that no version covers, and that may hold anything."""

@@ -252,10 +252,14 @@ def messages(connection: Connection, cut_id: int, positions: Collection[int] | N
     task_id, kind = _row_of(connection, cut_id, cuts.c.task_id, cuts.c.kind)
     if kind == "recall":
         raise NotFound(f"Entry {cut_id} only brought text back, so it has no history.")
-    fingerprint = _link(_applied_part(connection, cut_id, cuts.c.link))
+    length = fingerprint(connection, cut_id).seen.length
     cut_ids = archive.branch(connection, task_id, cut_id)
     found = archive.messages(connection, cut_ids, positions).items()
-    return {position: message for position, message in found if message and position < fingerprint.seen.length}
+    return {position: message for position, message in found if message and position < length}
+
+
+def fingerprint(connection: Connection, cut_id: int) -> CutFingerprint:
+    return _link(_applied_part(connection, cut_id, cuts.c.link))
 
 
 def layout(connection: Connection, cut_id: int) -> Layout:

@@ -9,7 +9,7 @@ from sqlalchemy import Engine
 from eviction_planner.schemas.audit import OriginalRequest, Purge, TaskState, TaskSummary, Verification
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Calibration, Call, TaskRow
-from eviction_planner.schemas.cuts import Cut, CutRecord, Layout
+from eviction_planner.schemas.cuts import Cut, CutFingerprint, CutRecord, Layout
 from eviction_planner.schemas.digest import Passage
 from eviction_planner.schemas.errors import StoreUnavailable
 from eviction_planner.schemas.preparations import Preparation, Progress
@@ -22,6 +22,7 @@ from eviction_planner.store import (
     purges,
     reviews,
     schema,
+    sign_outs,
     tasks,
     verification,
 )
@@ -245,6 +246,10 @@ class Store:
         with self._database.read() as connection:
             return archive.messages(connection, [cut_id], None)
 
+    def fingerprint(self, cut_id: int) -> CutFingerprint:
+        with self._database.read() as connection:
+            return cuts.fingerprint(connection, cut_id)
+
     def layout(self, cut_id: int) -> Layout:
         with self._database.read() as connection:
             return cuts.layout(connection, cut_id)
@@ -305,6 +310,33 @@ class Store:
                 reviews.mark_stale(connection, review_id, is_stale)
             tasks.update(connection, task_id, version=tasks.new_version())
             return True
+
+    def mark_blocking(self, review_id: str) -> None:
+        """Notes that a call has stopped to wait for this review."""
+        with self._database.write(durable=False) as connection:
+            reviews.mark_blocking(connection, review_id)
+
+    def review_form(self, review_id: str, reviewer: str) -> str:
+        """What the reviewer last entered on its page, or empty."""
+        with self._database.read() as connection:
+            return reviews.forms(connection, review_id).get(reviewer, "")
+
+    def save_review_form(self, review_id: str, reviewer: str, form: str) -> None:
+        with self._database.write(durable=False) as connection:
+            reviews.save_form(connection, review_id, reviewer, form)
+
+    def decided_reviews(self, limit: int, offset: int) -> list[Review]:
+        """The latest decision first."""
+        with self._database.read() as connection:
+            return reviews.decided(connection, limit, offset)
+
+    def sign_out(self, session_id: str, expires_at: float) -> None:
+        with self._database.write() as connection:
+            sign_outs.add(connection, session_id, expires_at)
+
+    def is_signed_out(self, session_id: str) -> bool:
+        with self._database.read() as connection:
+            return sign_outs.has(connection, session_id)
 
     def review(self, review_id: str) -> Review:
         with self._database.read() as connection:

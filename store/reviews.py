@@ -1,6 +1,7 @@
 """Reviews of cuts, and the one decision that each can get."""
 
 import json
+from datetime import UTC, datetime
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
@@ -13,7 +14,7 @@ from eviction_planner.store.columns import AnyRow, to_json
 from eviction_planner.store.tables import decisions, reviews
 
 _DECIDED = reviews.outerjoin(decisions, decisions.c.review_id == reviews.c.id)
-_PLAIN_FIELDS = ("id", "task_id", "kind", "opened_at", "parent_id", "after_the_fact", "stale", "cut_id")
+_PLAIN_FIELDS = ("id", "task_id", "kind", "opened_at", "parent_id", "after_the_fact", "stale", "cut_id", "blocked_at")
 _EDITS = ("keep", "evict")
 _REVIEWS = select(
     *(reviews.c[name] for name in (*_PLAIN_FIELDS, "seen_length", "seen_hash")),
@@ -34,6 +35,22 @@ def mark_applied(connection: Connection, review_id: str, cut_id: int) -> None:
 
 def mark_stale(connection: Connection, review_id: str, stale: bool) -> None:
     connection.execute(reviews.update().where(reviews.c.id == review_id), {"stale": stale})
+
+
+def mark_blocking(connection: Connection, review_id: str) -> None:
+    unmarked = reviews.update().where(reviews.c.id == review_id, reviews.c.blocked_at.is_(None))
+    connection.execute(unmarked, {"blocked_at": datetime.now(UTC)})
+
+
+def forms(connection: Connection, review_id: str) -> dict[str, str]:
+    """By reviewer, the edits and the note that are not yet a decision."""
+    return dict(json.loads(connection.scalar(select(reviews.c.forms).filter_by(id=review_id)) or "{}"))
+
+
+def save_form(connection: Connection, review_id: str, reviewer: str, form: str) -> None:
+    tasks.lock(connection, get(connection, review_id).task_id)
+    saved = to_json(forms(connection, review_id) | {reviewer: form})
+    connection.execute(reviews.update().where(reviews.c.id == review_id), {"forms": saved})
 
 
 def decide(connection: Connection, review_id: str, decision: Decision, proposal: Json | None) -> Review:
@@ -68,6 +85,11 @@ def find(connection: Connection, status: Status | None, task_id: str | None, lim
     elif status is not None:
         conditions.append(decisions.c.approved.is_(status == "approved"))
     return _latest(connection, conditions, limit)
+
+
+def decided(connection: Connection, limit: int, offset: int) -> list[Review]:
+    query = _REVIEWS.where(decisions.c.approved.is_not(None)).order_by(decisions.c.timestamp.desc(), reviews.c.id)
+    return [*map(_review, connection.execute(query.limit(limit).offset(offset)))]
 
 
 def unapplied(connection: Connection, task_id: str) -> list[Review]:

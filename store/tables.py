@@ -213,7 +213,17 @@ reviews = Table(
     _column("cut_id", BigInteger, nullable=True),
     _content("draft"),
     _content("proposal"),
+    _column("blocked_at", Timestamp, nullable=True),
+    _content("forms", nullable=True),
     Index("eviction_reviews_by_task", "task_id"),
+)
+
+sign_outs = Table(
+    "eviction_sign_outs",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    _column("session_id", Text),
+    _column("expires_at", Double),
 )
 
 decisions = Table(

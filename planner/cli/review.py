@@ -8,6 +8,8 @@ import typer
 from eviction_planner.cli import options
 from eviction_planner.cli.terminal import console, print_json, printable, table
 from eviction_planner.schemas.errors import NotFound
+lazy from eviction_planner.schemas.digest import Passage
+lazy from eviction_planner.schemas.fates import line_id_of
 
 if TYPE_CHECKING:
     from eviction_planner.core.planner import Planner
@@ -19,11 +21,13 @@ ReviewId = Annotated[str, typer.Argument(metavar="REVIEW", help="The review's id
 Items = Annotated[
     list[str] | None, typer.Argument(metavar="ITEM", help="Print these items in full, with what stays of each.")
 ]
-Keep = Annotated[list[str] | None, typer.Option(metavar="ITEM", help="Keep this item whole. Repeatable.")]
-Evict = Annotated[list[str] | None, typer.Option(metavar="ITEM", help="Evict this item. Repeatable.")]
+Keep = Annotated[list[str] | None, typer.Option(metavar="ITEM", help="Keep this item or line from now on. Repeatable.")]
+Evict = Annotated[list[str] | None, typer.Option(metavar="ITEM", help="Evict this item for good. Repeatable.")]
+Lift = Annotated[list[str] | None, typer.Option(metavar="ITEM", help="End an earlier keep or evict. Repeatable.")]
 Reviewer = Annotated[str, typer.Option(metavar="NAME", help="Who decides. It joins the audit log.")]
 Note = Annotated[str, typer.Option(help="A note for the audit log.")]
 
+_GOAL_CHARACTERS = 300
 _TIME = "%Y-%m-%d %H:%M:%S UTC"
 
 app = typer.Typer(rich_markup_mode=None)
@@ -82,13 +86,14 @@ def preview(
     items: Items = None,
     keep: Keep = None,
     evict: Evict = None,
+    lift: Lift = None,
     as_json: options.AsJson = False,
     store: options.Store = None,
     config: options.Config = None,
 ) -> None:
     """Show what approving with these edits would send. Nothing is decided."""
     with _planner(config, store) as planner:
-        previewed = planner.reviews.preview(review_id, keep=keep or (), evict=evict or ())
+        previewed = planner.reviews.preview(review_id, keep=keep or (), evict=evict or (), lift=lift or ())
     chosen = [_item(previewed, item_id) for item_id in items or ()]
     if as_json:
         shown = previewed.model_copy(update={"items": tuple(chosen)}) if chosen else previewed
@@ -105,6 +110,7 @@ def approve(
     reviewer: Reviewer,
     keep: Keep = None,
     evict: Evict = None,
+    lift: Lift = None,
     note: Note = "",
     as_json: options.AsJson = False,
     store: options.Store = None,
@@ -112,7 +118,9 @@ def approve(
 ) -> None:
     """Approve a review, with any edits."""
     with _planner(config, store) as planner:
-        decided = planner.reviews.approve(review_id, reviewer=reviewer, note=note, keep=keep or (), evict=evict or ())
+        decided = planner.reviews.approve(
+            review_id, reviewer=reviewer, note=note, keep=keep or (), evict=evict or (), lift=lift or ()
+        )
     _print_decision(decided, as_json)
 
 
@@ -163,6 +171,8 @@ def _print_decision(review: Review, as_json: bool) -> None:
         print_json(_review_json(review))
     else:
         print(_one_line(f"Review {review.id} is {_status(review)}."))
+        if review.stale:
+            print("It was stale, so this changes nothing unless its task comes back. `evict review` lists what waits.")
 
 
 def _print_preview(previewed: Preview) -> None:
@@ -173,7 +183,12 @@ def _print_preview(previewed: Preview) -> None:
         lines += [f"{label}: {text}" for label, text in parts.items() if text]
     lines.append(f"Trigger: {cut.trigger}; strategy: {cut.strategy}")
     lines += [f"Fell back: {cut.fallback_reason}"] if cut.fallback_reason else []
+    lines += [f"Goal: {previewed.goal[:_GOAL_CHARACTERS]}"] if previewed.goal else []
+    lines += [f"Requires escalation: {previewed.escalation}"] if previewed.escalation else []
     print(*map(_one_line, lines), sep="\n", end="\n\n")
+    for heading, entries in _warnings(previewed).items():
+        if entries:
+            print(f"{heading}:", *(f"  {_one_line(each)}" for each in entries), sep="\n", end="\n\n")
     print(*map(_account, cut.events), sep="\n\n", end="\n\n")
     if previewed.checkpoint:
         print(printable(f"The model's checkpoint:\n{_quoted(previewed.checkpoint)}\n"))
@@ -184,6 +199,27 @@ def _print_preview(previewed: Preview) -> None:
         f"{cut.tokens_before:,} -> {cut.tokens_after:,} tokens: "
         f"{abs(spare_tokens):,} {'over' if spare_tokens < 0 else 'under'} the limit of {previewed.limit_tokens:,}."
     )
+
+
+def _warnings(previewed: Preview) -> dict[str, list[str]]:
+    def named(line: Passage) -> str:
+        return f"{line_id_of(line)} | {line.text}"
+
+    standing, effects = previewed.standing, previewed.side_effects
+    leaving = (line for item in previewed.earlier for line, fate in item.pieces if fate == "leaves")
+    return {
+        "At risk": [
+            f"{risk}: {named(line) if previewed.cut.kind != 'plan' else f'{item_id} | {line.text}'}"
+            for risk, item_id, line in previewed.at_risk
+        ],
+        "Decisions in force": [
+            *(f"keep {name}" for name in (*standing.keep, *map(named, standing.lines))),
+            *(f"evict {name}" for name in standing.evict),
+        ],
+        "The edits also lose": [*map(named, effects.lost), *(f"checkpoint | {x}" for x in effects.checkpoint_lost)],
+        "The edits also keep": [*map(named, effects.gained)],
+        "Lines from earlier cuts that leave now": [*map(named, leaving)],
+    }
 
 
 def _account(event: Event) -> str:

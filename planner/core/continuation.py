@@ -7,10 +7,13 @@ from pydantic import BaseModel
 
 from eviction_planner.core.cut.edits import NO_EDITS, Edits
 from eviction_planner.core.cut.record import ArchiveDelta
+from eviction_planner.core.cut.room import KEPT_EARLIER
+from eviction_planner.core.cut.standing import carried_by, edited
+from eviction_planner.core.digest.candidates import merged
 from eviction_planner.core.digest.rendering import Record, Turn
 from eviction_planner.core.digest.selection import Selection
 from eviction_planner.core.digest.spine import SpineDraft
-from eviction_planner.core.inventory.conversation import exchanges
+from eviction_planner.core.inventory.conversation import current_task, exchanges
 from eviction_planner.core.inventory.cut_input import CutInput, StoredCutInput
 from eviction_planner.core.inventory.item import Item, by_item, labelled_text
 from eviction_planner.core.review.proposal import Draft, Proposal
@@ -19,7 +22,7 @@ from eviction_planner.core.scoring.session import HistorySession, ScorerResults
 from eviction_planner.core.watch import too_many_tokens
 from eviction_planner.schemas.continuation import Continuation, EvictedElement, PreservedElement, SummarizedElement
 from eviction_planner.schemas.cuts import Layout, event_of
-from eviction_planner.schemas.digest import Digest, StateCheckpoint
+from eviction_planner.schemas.digest import Checkpoint, Digest, StateCheckpoint
 from eviction_planner.schemas.plan import IMMUTABLE, Scoring
 from eviction_planner.schemas.settings import Settings
 
@@ -30,6 +33,7 @@ _PROTECTED_SHARE = 0.85
 _SPINE_SHARE = 0.8
 _JSON_GROWTH = 1.3
 """Of text that stands in a JSON string."""
+_EVICTED = "a reviewer evicted it"
 _WHOLE_SHARE = 0.25
 _LIST_SHARE = 0.2
 """Of what is left after the preserved elements, the most that the summarised and the evicted lists each take."""
@@ -46,6 +50,10 @@ class _Preservation:
         items, settings = cut_input.items, cut_input.settings
         for item in sorted((item for item in items if item.immutable), key=lambda item: item.source_type != "task"):
             self._add(item, f"IMMUTABLE ({item.source_type})", 0)
+        standing = cut_input.conditions.standing
+        self.free_tokens -= int(_JSON_GROWTH * sum(cut_input.counter.text(each.text) for each in standing.lines))
+        for item in (item for item in reversed(items) if item.item_id in standing.keep):
+            self._add(item, KEPT_EARLIER, 0)
         spare_tokens = (1 - _PROTECTED_SHARE) * self.free_tokens
         # Newest first and with no gaps, so that no instruction is carried over without the turn that withdrew it.
         for item in (item for item in reversed(items) if "person" in item.tags and item.passages):
@@ -95,6 +103,7 @@ class _Preservation:
     def escalation(self) -> str | None:
         """What could not be carried over safely."""
         items = [item for item in self._cut_input.items if item.immutable or "person" in item.tags]
+        unkept = [each.item_id for each in self.quotable if each.item_id in self._cut_input.conditions.standing.keep]
         said = {item.item_id for item in self.leaving if item.passages}
         lost = [item.item_id for item in items if item.item_id in said]
         media = [
@@ -102,6 +111,8 @@ class _Preservation:
         ]
         if lost:
             return f"No room for {len(lost)} IMMUTABLE or user-written items, such as {lost[0]}. Allow more tokens."
+        if unkept:
+            return f"No room for {len(unkept)} items that a reviewer kept, such as {unkept[0]}. Allow more tokens."
         if media:
             return f"IMMUTABLE items hold images or documents, which text cannot carry, such as {media[0]}."
         return None
@@ -113,9 +124,8 @@ class ContinuationDraft(Draft):
     max_tokens: int
 
     def propose(self, settings: Settings, edits: Edits) -> Proposal:
-        return _Payload(CutInput.restored(self.cut_input, settings), self.results, self.max_tokens, edits).proposal(
-            self.delta
-        )
+        cut_input, results, edits = edited(CutInput.restored(self.cut_input, settings), self.results, edits)
+        return _Payload(cut_input, results, self.max_tokens, edits).proposal(self.delta)
 
 
 def draft_continuation(
@@ -129,13 +139,12 @@ def draft_continuation(
 
 class _Payload:
     def __init__(self, cut_input: CutInput, results: ScorerResults, max_tokens: int, edits: Edits) -> None:
-        edits.check(cut_input.inventory)
         self._cut_input, self._results, self._max_tokens = cut_input, results, max_tokens
         self._scores, self._struck = results.scoring.scores, edits.evict
         self._reasons = {
             item.item_id: "IMMUTABLE, but there was no room" if item.immutable else self._scores[item.item_id].reasoning
             for item in cut_input.items
-        }
+        } | dict.fromkeys(edits.evict, _EVICTED)
         self._kept = _Preservation(cut_input, results.scoring, max_tokens, edits)
         self._checkpoint = results.checkpoint or cut_input.conditions.digest.carried.checkpoint
         self._digest = Digest()
@@ -155,7 +164,8 @@ class _Payload:
             else:
                 rest = summarized.get(item_id, "") + "".join(each.text for each in quoted[item_id])
                 tokens_kept = min(cut_input.counter.text(rest), item.tokens)
-                events.append(event_of(item, score, "excerpted" if rest else "evicted", "no room for it", tokens_kept))
+                rule = _EVICTED if item_id in self._struck else "no room for it"
+                events.append(event_of(item, score, "excerpted" if rest else "evicted", rule, tokens_kept))
         cut = self._results.cut(
             kind="continuation",
             trigger="requested",
@@ -167,10 +177,21 @@ class _Payload:
             events=events,
         )
         problem = too_many_tokens(tokens, self._max_tokens) if tokens > self._max_tokens else None
-        digest = Digest(checkpoint=self._checkpoint, excerpts=self._digest.excerpts)
+        state = payload.state_checkpoint
+        sent_checkpoint = Checkpoint(state_checkpoint=state) if state != StateCheckpoint() else None
+        digest = Digest(checkpoint=sent_checkpoint, excerpts=self._digest.excerpts)
         record = delta.record(cut_input, cut, Layout(digest=digest), delta.seen, delta.seen, delta.seen)
+        goal, plain = cut_input.conditions.goal or current_task(cut_input.items), payload.model_dump()
         return Proposal(
-            record, self._max_tokens, problem, cut_input.texts, summarized.copy, digest, payload.model_dump()
+            record,
+            self._max_tokens,
+            problem,
+            cut_input.texts,
+            summarized.copy,
+            digest,
+            plain,
+            goal,
+            carried_by(cut_input),
         )
 
     def _without_context(self) -> Continuation:
@@ -202,7 +223,9 @@ class _Payload:
 
         def tagged(*tags: str) -> tuple[str, ...]:
             items = (item for item in self._cut_input.inventory if not set(tags).isdisjoint(item.tags))
-            return tuple(f"{item.item_id}: {item.content_summary}" for item in items)
+            return tuple(
+                f"{item.item_id}: {item.content_summary}" for item in items if item.item_id not in self._struck
+            )
 
         pending = tagged("pending_actions", "pending_call")
         return StateCheckpoint(pending_actions=pending, unresolved_dependencies=tagged("unresolved_error"))
@@ -250,7 +273,7 @@ class _Payload:
         def count(text: str) -> int:
             return cut_input.counter.text(json.dumps(text, ensure_ascii=False))
 
-        kept = self._kept
+        kept, standing = self._kept, cut_input.conditions.standing
         asked = (turn for turn, _ in exchanges(cut_input.items) if turn.item_id in kept.elements)
         record = Record(turns=[Turn(turn.position, turn.said) for turn in asked], fenced=True)
         selection = Selection(
@@ -259,11 +282,13 @@ class _Payload:
             kept.spine,
             leaving={item.position for item in kept.quotable},
             in_place=(),
-            recalled=self._results.recalled,
+            recalled=[each for each in self._results.recalled if each.item_id not in standing.evict],
             count=count,
             measure=lambda digest: count(record.text(digest)),
+            kept=standing.lines,
         )
-        self._digest = selection.within(self._max_tokens - _tokens(cut_input, bare) - 4)
+        kept_tokens = count(record.text(Digest(excerpts=tuple(merged(standing.lines))))) if standing.lines else 0
+        self._digest = selection.within(self._max_tokens - _tokens(cut_input, bare) - kept_tokens - 4)
         return bare.model_copy(update={"continuation_context": record.text(self._digest)})
 
 

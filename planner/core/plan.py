@@ -65,6 +65,7 @@ class PlanDraft(Draft):
     inventory: Inventory
     keep_tokens: int
     model: str
+    goal: str = ""
 
     @classmethod
     def scored(
@@ -77,10 +78,11 @@ class PlanDraft(Draft):
         results = score_inventory(
             task_id, own, settings, items, goal=goal, latest="", keep_tokens=room_tokens, texts=dict(inventory.contents)
         )
-        return cls(results=results, inventory=inventory, keep_tokens=keep_tokens, model=settings.model or "")
+        return cls(results=results, inventory=inventory, keep_tokens=keep_tokens, model=settings.model or "", goal=goal)
 
     def propose(self, settings: Settings, edits: Edits) -> Proposal:
         edits.check(self.inventory.items)
+        edits.check_lifts(())
         kept = self._kept() | dict.fromkeys(edits.keep, "a reviewer kept it")
         scores, events = self.results.scoring.scores, []
         for item in self.inventory.items:
@@ -101,7 +103,9 @@ class PlanDraft(Draft):
             events=events,
         )
         problem = too_many_tokens(tokens, self.keep_tokens) if tokens > self.keep_tokens else None
-        return Proposal(CutRecord(cut=cut), self.keep_tokens, problem, self.inventory.contents.copy, dict)
+        return Proposal(
+            CutRecord(cut=cut), self.keep_tokens, problem, self.inventory.contents.copy, dict, goal=self.goal
+        )
 
     def _kept(self) -> dict[str, str]:
         """By tag, then by score, while there is room. An item brings along what it depends on, if that fits too."""

@@ -79,7 +79,7 @@ class Planner:
         check_template(self.settings)
         self._scorer = None if scorer is None else CustomScorer(scorer, self.settings)
         self.store = Store(store if isinstance(store, Engine) else self.settings.store)
-        self.reviews = Reviews(self.store)
+        self.reviews = Reviews(self.store, self.settings.watch_words)
         approval = Approval(self.store, self.settings, on_review)
         self._log = AuditLog(self.store, self.settings, approval)
         self._unsaved = Unsaved(self.store)

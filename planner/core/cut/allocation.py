@@ -62,6 +62,8 @@ class Allocation:
     spine: SpineDraft
     carriers: Carriers
     digest_tokens: int
+    """The lines that reviewers kept come on top of it."""
+    edits: Edits
 
     @property
     def carried_tokens(self) -> int:
@@ -83,7 +85,7 @@ def allocate(room: Room, scoring: Scoring, edits: Edits = NO_EDITS) -> Allocatio
     sharing.edit(edits)
     kept, spine = sharing.kept, sharing.spine_draft()
     carriers = carriers_for(kept, spine.whole, free_tokens) if room.moves_digest else Carriers(kept, [])
-    return Allocation(room, kept, sharing.leaving(), spine, carriers, free_tokens if carriers.all else 0)
+    return Allocation(room, kept, sharing.leaving(), spine, carriers, free_tokens if carriers.all else 0, edits)
 
 
 class _Sharing:
@@ -144,7 +146,7 @@ class _Sharing:
         kept = self.kept
         for item in self.cut_input.items:
             if item not in kept.batch.leaving and not (item.carries_digest and self._room.moves_digest):
-                kept.hold(item, kept.batch.whole[item], "IMMUTABLE" if item.immutable else "not in the batch")
+                kept.hold(item, kept.batch.whole[item], self._room.floor.rules.get(item, "not in the batch"))
         wanted_tokens = max(self._old_digest_tokens(), int(_LEAST_DIGEST_SHARE * self._room.keep_tokens))
         return min(wanted_tokens, self._room.limits.limit_tokens - kept.tokens)
 
@@ -230,7 +232,8 @@ class _Sharing:
         for item in (items[item_id] for item_id in evict):
             kept.strike(item, "a reviewer evicted it")
         for item in (items[item_id] for item_id in keep):
-            kept.hold(item, kept.whole(item), "a reviewer kept it")
+            form = kept.whole(item) if self._room.moves_digest else kept.batch.whole[item]
+            kept.hold(item, form, "a reviewer kept it")
         for item in kept.stays:
             for needed in item.needs:
                 if needed.item_id in evict:

@@ -5,7 +5,9 @@ from functools import partial
 from eviction_planner.core.cut.edits import Edits
 from eviction_planner.core.cut.result import CutResult, decide_cut
 from eviction_planner.core.cut.room import Room
+from eviction_planner.core.cut.standing import carried_by, edited
 from eviction_planner.core.formats.parsed import PositionedMessage, chain
+from eviction_planner.core.inventory.conversation import current_task
 from eviction_planner.core.inventory.cut_input import CutInput, StoredCutInput
 from eviction_planner.core.inventory.item import labelled_text
 from eviction_planner.core.review.proposal import Draft, Proposal
@@ -101,11 +103,15 @@ def proposal_of(result: CutResult, delta: ArchiveDelta) -> Proposal:
         Slot(position=each.position, turn=turn, change=each.change, message=each.parsed.raw if each.change else None)
         for each, turn in zip(settled, turns, strict=False)
     )
-    record = delta.record(cut_input, cut, Layout(slots=slots, digest=result.digest), anchor, replaces, sent)
+    layout = Layout(slots=slots, digest=result.digest, standing=result.standing)
+    record = delta.record(cut_input, cut, layout, anchor, replaces, sent)
     record = record.model_copy(update={"preparation_id": result.results.preparation_id})
     problem = refusal(result.load, conditions.limits, cut_input.facts)
     limit_tokens = scale.corrected(conditions.limits.limit_tokens)
-    return Proposal(record, limit_tokens, problem, cut_input.texts, partial(_remnants, result), result.digest)
+    goal, remnants = conditions.goal or current_task(cut_input.items), partial(_remnants, result)
+    return Proposal(
+        record, limit_tokens, problem, cut_input.texts, remnants, result.digest, None, goal, carried_by(cut_input)
+    )
 
 
 def _settled(messages: list[PositionedMessage], delta: ArchiveDelta) -> tuple[list[PositionedMessage], int]:
@@ -142,6 +148,5 @@ class CutDraft(Draft):
     delta: ArchiveDelta
 
     def propose(self, settings: Settings, edits: Edits) -> Proposal:
-        cut_input = CutInput.restored(self.cut_input, settings)
-        edits.check(cut_input.inventory)
-        return proposal_of(decide_cut(Room(cut_input), self.results, edits), self.delta)
+        cut_input, results, edits = edited(CutInput.restored(self.cut_input, settings), self.results, edits)
+        return proposal_of(decide_cut(Room(cut_input), results, edits), self.delta)

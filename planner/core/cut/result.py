@@ -1,6 +1,7 @@
 """Step 5: the one function that decides a cut, and the request and the events that it makes."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 
 from eviction_planner.core.cut import reshape
@@ -13,8 +14,8 @@ from eviction_planner.core.formats.parsed import PositionedMessage
 from eviction_planner.core.inventory.item import Item
 from eviction_planner.core.scoring.session import ScorerResults
 from eviction_planner.core.watch import Load, refusal
-from eviction_planner.schemas.cuts import Action, Event, event_of
-from eviction_planner.schemas.digest import Digest, EntryKind
+from eviction_planner.schemas.cuts import Action, Event, Standing, event_of
+from eviction_planner.schemas.digest import Digest, EntryKind, Passage
 
 _SPINE_RULES: dict[EntryKind, str] = {
     "outcome": "the digest says how the request ended",
@@ -43,29 +44,41 @@ class CutResult:
         checkpoint = self.results.checkpoint or self.cut_input.conditions.digest.carried.checkpoint
         if not allocation.room.moves_digest:
             return self.cut_input.conditions.digest
-        sent = self.selection.within(allocation.digest_tokens, checkpoint) if allocation.digest_tokens > 0 else Digest()
+        has_place = allocation.digest_tokens > 0 or (self._carriers.all and self.standing.lines)
+        sent = self.selection.within(allocation.digest_tokens, checkpoint) if has_place else Digest()
         if allocation.carried_tokens == allocation.digest_tokens:
             return sent
         unsqueezed = self.selection.within(allocation.carried_tokens, checkpoint)
         return sent.model_copy(update={"unsqueezed": unsqueezed, "memory": {}})
 
     @cached_property
+    def standing(self) -> Standing:
+        standing = self.cut_input.conditions.standing
+        return standing.model_copy(update={"keep": tuple(sorted({*standing.keep, *self.allocation.edits.keep}))})
+
+    @cached_property
     def selection(self) -> Selection:
         leaving, carriers = self.allocation.leaving, self._carriers
+
+        def allowed(passages: Sequence[Passage]) -> list[Passage]:
+            """Nothing that a tool returned may enter a user message, although the archive holds it."""
+            return [each for each in passages if not (carriers.fenced and each.tool)]
+
         return Selection(
             self.cut_input.evidence,
             self._scoring,
             self.allocation.spine,
-            leaving={item.position for item in leaving},
+            leaving={item.position for item in leaving if item.item_id not in self.standing.evict},
             in_place=[
                 *(passage for item in leaving if item in self._kept.stays for passage in self._kept.in_place(item)),
                 *carriers.passages,
             ],
-            # Nothing that a tool returned may enter a user message, although the archive holds it.
-            recalled=[passage for passage in self.results.recalled if not (carriers.fenced and passage.tool)],
+            recalled=allowed([each for each in self.results.recalled if each.item_id not in self.standing.evict]),
             count=self.cut_input.counter.text,
             measure=carriers.tokens,
             read_through=self.results.checkpoint_position,
+            kept=allowed(self.standing.lines),
+            proposed=allowed(self.allocation.edits.proposed),
         )
 
     @cached_property
@@ -146,10 +159,12 @@ class CutResult:
         rule = kept.rules.get(item) or ("oldest first" if self._scoring.guidance.by_age else "no room for it")
         if action == "excerpted" and item not in kept.edited and (kind := self._in_spine.get(item.position)):
             rule = f"{rule}; {_SPINE_RULES[kind]}"
-        if item.carries_digest and action != "kept":
+        if item.carries_digest and action != "kept" and item not in kept.edited:
             rule = "it only carried the last digest"
         elif action != "kept" and item not in kept.edited:
             rule = kept.batch.rules.get(item, rule)
+        if any(line.position == item.position for line in self.standing.lines):
+            rule = f"{rule}; a reviewer kept lines of it"
         had, has = (
             sum(len(each.message.reasoning) for each in form) for form in (item.messages, kept.stays.get(item, []))
         )

@@ -8,6 +8,10 @@ from eviction_planner.core.inventory.cut_input import CutInput
 
 _LARGE_NEWEST_SHARE = 0.52
 """Of the room. Beside a larger newest round no cut reaches the low mark, so the cut waits if the request still fits."""
+_NEWEST_SHARE = 0.25
+"""Of the limit, what reviewers' decisions must leave to the newest round."""
+_LABEL_TOKENS = 16
+KEPT_EARLIER = "a reviewer kept it at an earlier cut"
 
 
 class Room:
@@ -16,17 +20,31 @@ class Room:
     def __init__(self, cut_input: CutInput) -> None:
         self.cut_input, self.limits = cut_input, cut_input.conditions.limits
         self.batch = batched(cut_input)
-        self.moves_digest = cut_input.is_token_cut or bool(self.batch.leaving)
+        self.moves_digest = cut_input.is_token_cut or bool(self.batch.leaving) or cut_input.edits_digest
         self.changes_something = cut_input.is_token_cut or bool(self.batch.rules)
         strip_bound_thinking(cut_input, self.batch, self._first_edit())
         self.floor = floor = KeptItems(cut_input, self.batch)
-        """The IMMUTABLE items. An allocation starts from a copy."""
+        """The IMMUTABLE items, and what reviewers kept. An allocation starts from a copy."""
         for item in cut_input.items:
             if item.immutable:
                 floor.hold(item, floor.calls_only(item), "IMMUTABLE")
+        self.newest = [item for item in reversed(cut_input.items) if "newest" in item.tags]
+        self._hold_standing()
         self.tokens = self.limits.room_tokens(floor.tokens)
         self.keep_tokens = int(cut_input.settings.low_watermark * self.tokens)
-        self.newest = [item for item in reversed(cut_input.items) if "newest" in item.tags]
+
+    def _hold_standing(self) -> None:
+        """What reviewers kept counts as IMMUTABLE, unless the task could then not go on."""
+        cut_input, floor, standing = self.cut_input, self.floor, self.cut_input.conditions.standing
+        if not (standing.keep or standing.lines):
+            return
+        newest_tokens = floor.price_of_all_tokens({item: floor.whole(item) for item in self.newest})
+        within_tokens = self.limits.limit_tokens - min(newest_tokens, _NEWEST_SHARE * self.limits.limit_tokens)
+        if self.moves_digest:
+            floor.tokens += sum(cut_input.counter.text(each.text) + _LABEL_TOKENS for each in standing.lines)
+        for item in (item for item in reversed(cut_input.items) if item.item_id in standing.keep):
+            if not floor.keep(item, within_tokens, KEPT_EARLIER):
+                floor.rules[item] = f"{KEPT_EARLIER}, but it can no longer stay whole"
 
     def _first_edit(self) -> int:
         batch = self.batch

@@ -4,7 +4,7 @@ import json
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from operator import attrgetter
@@ -25,6 +25,7 @@ _OUR_WORDS = (
 )
 # Where a line of content starts as ours do, whatever stands for its bracket and whatever ended the line before.
 _LOOKALIKE = re.compile(rf"([\n\r\v\f\x1c-\x1e\x85\u2028\u2029])(?=[^\w\n\r]{{0,200}}+(?i:{_OUR_WORDS})|{_RESULT})")
+_LABEL = re.compile(r"^\[(m\d+) (?:user|system|agent|call|result|harness)", re.MULTILINE)
 _ENDS_A_LINE = re.compile(r"\n\s*\Z")
 
 
@@ -164,6 +165,11 @@ def attributed(
 def label(passage: Passage, note: str = "") -> str:
     """Who wrote it, in which item."""
     return f"[{passage.item_id} {passage.voice}{note}] {_name(passage.tool)}".rstrip()
+
+
+def items_in(records: Iterable[str]) -> tuple[str, ...]:
+    """The ids of the items that these texts of records quote."""
+    return tuple(dict.fromkeys(item_id for text in records for item_id in _LABEL.findall(text)))
 
 
 def _notes(digest: Digest, excerpts: Sequence[Passage], carrier_position: float) -> Notes:

@@ -39,9 +39,13 @@ class Selection:
     """What a digest adds to the request, in tokens."""
     read_through: int | None = None
     """The position of the last item that a new checkpoint's writer read, if that is not the last that leaves."""
+    kept: Sequence[Passage] = ()
+    """The lines that reviewers kept. They come on top of any budget."""
+    proposed: Sequence[Passage] = ()
+    """Under a reviewer's edits, the lines of the proposal. They stay, since the reviewer has counted on them."""
 
     def within(self, budget_tokens: int, checkpoint: Checkpoint | None = None) -> Digest:
-        """It fits the budget, or is empty."""
+        """It fits the budget, or is empty, but for what reviewers have asked for."""
         base = self.spine_within(budget_tokens)
         previous = self.evidence.previous
         read_through = max(self.leaving, default=-1) if self.read_through is None else self.read_through
@@ -49,6 +53,10 @@ class Selection:
         noted = base.model_copy(update={"checkpoint": checkpoint, "checkpoint_position": position})
         if noted.checkpoint and self.measure(noted) <= budget_tokens:
             base = noted
+        if self.kept:
+            bare, base = base, self._also_quoting(base, self.kept)
+            budget_tokens += self.measure(base) - self.measure(bare)
+        base = self._also_quoting(base, self.proposed) if self.proposed else base
         return self._with_lines(base, budget_tokens) if budget_tokens > 0 else base
 
     def spine_within(self, budget_tokens: int) -> Digest:
@@ -66,6 +74,11 @@ class Selection:
         excerpts, calls = tuple(merged(passages)), self.evidence.call_blocks
         pairs = sorted((*block_id, calls[block_id]) for block_id in calls.keys() & {each.block_id for each in excerpts})
         return digest.model_copy(update={"excerpts": excerpts, "pairs": tuple(pairs)})
+
+    def _also_quoting(self, digest: Digest, passages: Iterable[Passage]) -> Digest:
+        whole = {each.block_id for each in self.evidence.table.passages if each.position not in self.leaving}
+        whole |= {each.block_id for each in self.in_place if len(each.text) == each.block_length}
+        return self._quoting(digest, [*digest.excerpts, *(each for each in passages if each.block_id not in whole)])
 
     def candidates(self, base: Digest) -> CandidateLines:
         return CandidateLines(self.evidence, self.leaving, self.recalled, [*self.in_place, *base.excerpts])
@@ -88,10 +101,11 @@ class Selection:
         slack_tokens = _SLACK_SHARE * max(0, budget_tokens - _EXACT_TOKENS)
         corrections_tokens = max(_CORRECTIONS_SHARE * budget_tokens, _LEAST_CORRECTIONS_TOKENS)
         picks, digest, spare_tokens = weigh(picker.leading(picker.corrections, corrections_tokens))
+        least_picks = len(picks) if self.proposed else 0  # what a reviewer keeps brings its corrections along
         for _ in range(_MOST_FILLS):
             if spare_tokens > slack_tokens:
                 picks, digest, spare_tokens = weigh(picker.more(picks, spare_tokens - slack_tokens / 2))
-        while spare_tokens < 0 and len(picks):
+        while spare_tokens < 0 and len(picks) > least_picks:
             picks, digest, spare_tokens = weigh(picker.fewer(picks, slack_tokens / 4 - spare_tokens))
         kept = {name: scores[name] for name in (each.item_id for each in digest.excerpts) if name in scores}
         spine = digest.spine.model_copy(update={"counted": counted_but_shown(digest)})

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Self
 
 from eviction_planner.core.fates.shown import SentMessage, Shown, pieces_of
 from eviction_planner.core.formats.base import Format
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.schemas.base import Json
-from eviction_planner.schemas.cuts import Cut, CutFingerprint, Event, Layout, Slot
+from eviction_planner.schemas.cuts import Cut, CutFingerprint, CutRecord, Event, Layout, Slot
 from eviction_planner.schemas.digest import Passage, position_of
 from eviction_planner.schemas.fates import Piece
 from eviction_planner.store.database import Store
@@ -27,21 +28,32 @@ class Trail:
         for cut_id in (each for each in cut_ids if each in state.fingerprints):
             self.stages.append(Stage(self, cut_id, state.fingerprints[cut_id], *self.stages[-1:]))
 
-    @cached_property
-    def _last(self) -> Cut:
-        return self.stages[-1].cut
+    @classmethod
+    def through(cls, store: Store, record: CutRecord) -> Self:
+        """The branch that a cut or a continuation ends, whether it is in the log or only proposed."""
+        cut, fingerprint = record.cut, record.fingerprint
+        assert fingerprint and record.layout, "a plan has no history"
+        trail = cls(store, cut.task_id, store.branch(cut.task_id, fingerprint.parent_id))
+        known = {position: raw for position, raw in (trail._stored() | record.messages).items() if raw}
+        stage = Stage(trail, cut.id, fingerprint, *trail.stages[-1:])
+        stage.cut, stage.layout = cut, record.layout
+        trail.stages.append(stage)
+        trail.originals = {position: trail.read(position, known[position]) for position in sorted(known)}
+        return trail
 
-    @property
+    @cached_property
     def form(self) -> Format:
-        return FORMATS[self._last.format or "chat"]
+        return FORMATS[self.stages[-1].cut.format or "chat"]
+
+    def _stored(self) -> dict[int, Json]:
+        return self.store.messages(self.stages[-1].cut_id) if self.stages else {}
 
     def read(self, position: int, raw: Json, slot: Slot | None = None) -> SentMessage:
         return SentMessage(position, slot.change if slot else None, self.form.read(raw), raw)
 
     @cached_property
     def originals(self) -> dict[int, SentMessage]:
-        stored = self.store.messages(self._last.id) if self.stages else {}
-        return {position: self.read(position, raw) for position, raw in stored.items()}
+        return {position: self.read(position, raw) for position, raw in self._stored().items()}
 
     def between(self, start: int, end: int) -> list[SentMessage]:
         return [self.originals[position] for position in range(start, end) if position in self.originals]
@@ -124,4 +136,18 @@ class Stage:
     def pieces(self, blocks: Sequence[Passage]) -> list[Piece]:
         """The fates of these texts of the archive."""
         before = Shown.by(self.before, self.quoted_before, blocks, self._starts)
-        return pieces_of(blocks, before, Shown.by(self.after, self.layout.digest.excerpts, blocks, self._starts))
+        return pieces_of(blocks, before, self.shown(blocks))
+
+    def shown(self, known: Sequence[Passage]) -> Shown:
+        """What the request after the cut shows of these texts."""
+        request = self.after
+        if self.cut.kind == "continuation":
+            preserved = set(self.cut.kept)
+            request = [each for each in self.before if self.event_at(each.position).item_id in preserved]
+        return Shown.by(request, self.layout.digest.excerpts, known, self._starts)
+
+    @property
+    def carriers(self) -> tuple[str, ...]:
+        """The ids of the items that stay to carry the digest."""
+        positions = (slot.position for slot in self.layout.slots if slot.change == "carrier")
+        return tuple(dict.fromkeys(self.event_at(position).item_id for position in positions))

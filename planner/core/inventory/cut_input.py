@@ -18,7 +18,7 @@ from eviction_planner.core.models.facts import ModelFacts, facts_for
 from eviction_planner.core.models.tokens import TokenCounter, counter_for
 from eviction_planner.core.watch import TokenLimits
 from eviction_planner.schemas.base import FormatName, Frozen, Json
-from eviction_planner.schemas.cuts import Slot, Trigger
+from eviction_planner.schemas.cuts import Slot, Standing, Trigger
 from eviction_planner.schemas.digest import Digest, Passage
 from eviction_planner.schemas.plan import InventoryItem
 from eviction_planner.schemas.settings import Settings
@@ -39,6 +39,7 @@ class Conditions(Frozen):
     thinks_manually: bool
     digest: Digest
     """The one that the cut in force left."""
+    standing: Standing = Standing()
     recalled_tokens: int = 0
     """Of what was brought back since. It is not among the messages, and every cut takes it away."""
     first_recall: int | None = None
@@ -60,6 +61,8 @@ class CutInput:
     settings: Settings
     originals: dict[int, Json]
     """By position, what the shortened messages were."""
+    edits_digest: bool = False
+    """Whether a reviewer's edits reach the digest's lines, so that even a batch must write it anew."""
 
     def __post_init__(self) -> None:
         self.form: Format = FORMATS[self.conditions.format]

@@ -37,7 +37,8 @@ class Recaller:
             or turn.message.text.lstrip().startswith(PIN_PREFIX)
         ):
             return None  # a pinned turn stays exactly as it is, and is a rule and not a question
-        cut_ids, barred = self._store.branch(task.id, branch.cut_id), struck_items(self._store, task.id)
+        barred = frozenset(branch.layout.standing.evict)
+        cut_ids = self._store.branch(task.id, branch.cut_id)
         archive = Archive(self._store, task.id, cut_ids, barred, barred_voices=("harness", "system"))
         answer = answer_for(archive, branch.messages)
         return answer and Addition(task, answer, self._settings, self._store, limits)

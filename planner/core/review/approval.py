@@ -3,14 +3,15 @@
 import logging
 import secrets
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from eviction_planner.core.cut.record import ArchiveDelta
+from eviction_planner.core.review.previews import preview_of, stored_proposal
 from eviction_planner.core.review.proposal import Draft, Proposal
-from eviction_planner.core.review.reviews import stored_proposal
 from eviction_planner.core.task.tasks import Task
 from eviction_planner.schemas.cuts import Kind, Prefix
-from eviction_planner.schemas.errors import CannotFit, PlannerError, ReviewPending
+from eviction_planner.schemas.errors import CannotFit, PlannerError, ReviewPending, StoreUnavailable
 from eviction_planner.schemas.reviews import Review
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
@@ -19,6 +20,7 @@ logger = logging.getLogger("eviction_planner")
 
 _POLICY = {
     *("low_watermark", "weights", "preservation_threshold", "eviction_threshold", "pin_tools", "user_messages"),
+    "watch_words",
     *("strict_alternation", "max_images", "keep_images", "max_results", "keep_results", "write_tools", "read_tools"),
 }
 """The settings that shape a proposal. They are stored with it, since the reviewer's process may have others."""
@@ -31,7 +33,8 @@ class Approval:
     def open(self, draft: Draft, proposal: Proposal, parent_id: int | None, seen: Prefix, version: str | None) -> bool:
         review = new_review(draft.results.task_id, proposal.record.cut.kind, parent_id, seen)
         stored = {"policy": self._settings.model_dump(include=_POLICY), "draft": draft.model_dump()}
-        opened = self._store.open_review(review, stored, stored_proposal(review, proposal), version=version)
+        preview = preview_of(review, proposal, self._settings.watch_words)
+        opened = self._store.open_review(review, stored, stored_proposal(proposal, preview), version=version)
         if opened:
             self.announce(review)
         return opened
@@ -82,6 +85,9 @@ class Approval:
     def blocking_error(self, review: Review, cause: str) -> PlannerError:
         """The error for a caller who cannot go on without a review that is pending or was rejected."""
         if review.decision is None:
+            if review.blocked_at is None:
+                with suppress(StoreUnavailable):  # the caller must learn of the review all the same
+                    self._store.mark_blocking(review.id)
             return ReviewPending(review.id, f"{self._settings.review_url.rstrip('/')}/reviews/{review.id}")
         note = f" ({review.decision.note})" if review.decision.note else ""
         return CannotFit(f"{cause} {review.decision.reviewer} rejected the {review.kind} in review {review.id}{note}.")

@@ -24,6 +24,8 @@ class Proposal:
     """What would stay of the items that are not kept whole, beside their lines in the digest."""
     digest: Digest = field(default_factory=Digest)
     payload: Json | None = None
+    goal: str = ""
+    carried_before: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 class Draft(Frozen):

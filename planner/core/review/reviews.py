@@ -2,21 +2,24 @@
 
 import asyncio
 import builtins
+import re
 import time
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from eviction_planner.core.continuation import ContinuationDraft
 from eviction_planner.core.cut.edits import Edits
 from eviction_planner.core.cut.record import CutDraft
-from eviction_planner.core.inventory.item import by_item, labelled_text
+from eviction_planner.core.fates.account import Account
 from eviction_planner.core.plan import PlanDraft
+from eviction_planner.core.review.previews import applied, preview_of, stored_proposal, with_fates
 from eviction_planner.core.review.proposal import Draft, Proposal
-from eviction_planner.prompts.checkpoint import checkpoint_text
-from eviction_planner.schemas.base import Json
-from eviction_planner.schemas.cuts import CutRecord, Kind, Layout
+from eviction_planner.schemas.cuts import CutRecord, Kind
+from eviction_planner.schemas.digest import Passage, position_of
 from eviction_planner.schemas.errors import InvalidDecision
-from eviction_planner.schemas.reviews import Decision, ItemPreview, Preview, Review, Status
+from eviction_planner.schemas.fates import LINE_ID
+from eviction_planner.schemas.reviews import Decision, Preview, Review, Status
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
 
@@ -27,8 +30,8 @@ _POLL_SECONDS = 0.2
 class Reviews:
     """`planner.reviews`."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, watch_words: Collection[str] = ()) -> None:
+        self._store, self._watch_words = store, watch_words
 
     def get(self, review_id: str) -> Review:
         return self._store.review(review_id)
@@ -36,29 +39,47 @@ class Reviews:
     def list(self, status: Status | None = None, task_id: str | None = None) -> builtins.list[Review]:
         return self._store.reviews(status=status, task_id=task_id)
 
-    def preview(self, review_id: str, *, keep: Collection[str] = (), evict: Collection[str] = ()) -> Preview:
+    def preview(
+        self, review_id: str, *, keep: Collection[str] = (), evict: Collection[str] = (), lift: Collection[str] = ()
+    ) -> Preview:
         """The cut as it would apply with these edits. For a decided review, with the edits that were made."""
-        review = self.get(review_id)
+        review, edits = self.get(review_id), _edits(keep, evict, lift)
         if review.after_the_fact and review.cut_id is not None:
-            _refuse_edits(keep, evict)
-            return _preview(review, _applied(self._store, review.cut_id))
-        if review.decision or not (keep or evict):  # as it was first shown, whatever a later release would propose
-            return Preview.model_validate(self._store.review_proposal(review.id)["preview"] | {"review": review})
-        return _preview(review, self._propose(review, Edits(keep, evict)))
+            _refuse_edits(edits)
+            preview = preview_of(review, applied(self._store, review.cut_id))
+            account = None if review.kind == "plan" else Account.of_logged(self._store, preview.cut)
+        elif review.decision or not edits:  # as it was first shown, whatever a later release would propose
+            stored = self._store.review_proposal(review.id)
+            preview = Preview.model_validate(stored["preview"] | {"review": review})
+            account = self._account(CutRecord.model_validate(stored["record"]))
+        else:
+            _, preview, account = self._propose(review, edits)
+        return with_fates(preview, account, self._watch_words)
 
     def approve(
-        self, review_id: str, *, reviewer: str, note: str = "", keep: Collection[str] = (), evict: Collection[str] = ()
+        self,
+        review_id: str,
+        *,
+        reviewer: str,
+        note: str = "",
+        keep: Collection[str] = (),
+        evict: Collection[str] = (),
+        lift: Collection[str] = (),
     ) -> Review:
-        """The cut applies at the task's next call, exactly as `preview` shows it with the same edits."""
-        review, decision = self.get(review_id), _decision(True, reviewer, note, Edits(keep, evict))
+        """The cut applies at the task's next call, exactly as `preview` shows it with the same edits.
+
+        `keep` takes the ids of items and of lines. It and `evict` hold in later cuts, until a reviewer lifts them.
+        """
+        review, edits = self.get(review_id), _edits(keep, evict, lift)
+        decision = _decision(True, reviewer, note, edits)
         if review.after_the_fact:
-            _refuse_edits(keep, evict)
-        if review.decision or not (decision.keep or decision.evict):
+            _refuse_edits(edits)
+        if review.decision or not edits:
             return self._store.decide(review_id, decision)
-        proposal = self._propose(review, Edits(decision.keep, decision.evict))
+        proposal, preview, _ = self._propose(review, edits)
         if proposal.problem:
             raise InvalidDecision(f"With these edits {proposal.problem}. Keep less.")
-        return self._store.decide(review_id, decision, stored_proposal(review, proposal))
+        return self._store.decide(review_id, decision, stored_proposal(proposal, preview))
 
     def reject(self, review_id: str, *, reviewer: str, note: str = "") -> Review:
         return self._store.decide(review_id, _decision(False, reviewer, note, Edits()))
@@ -79,27 +100,45 @@ class Reviews:
             await asyncio.sleep(pause_seconds)
         return await asyncio.to_thread(self.get, review_id)
 
-    def _propose(self, review: Review, edits: Edits) -> Proposal:
+    def _account(self, record: CutRecord) -> Account | None:
+        return Account(self._store, record) if record.fingerprint else None
+
+    def _propose(self, review: Review, edits: Edits) -> tuple[Proposal, Preview, Account | None]:
         stored = self._store.review_draft(review.id)
         settings = Settings.load(**stored["policy"])
-        return _DRAFTS[review.kind].model_validate(stored["draft"]).propose(settings, edits)
+        first = self._store.review_proposal(review.id)
+        proposed = self._account(CutRecord.model_validate(first["record"]))
+        if proposed:
+            edits = self._informed(review, edits, proposed, first["preview"].get("carried_before", {}))
+        proposal = _DRAFTS[review.kind].model_validate(stored["draft"]).propose(settings, edits)
+        preview, account = preview_of(review, proposal, settings.watch_words), self._account(proposal.record)
+        if account and proposed:
+            effects = account.side_effects(proposed, {*edits.keep, *edits.evict}, _kept_lines(edits, account))
+            preview = preview.model_copy(update={"side_effects": effects, "lifted": tuple(edits.lift)})
+        return proposal, preview, account
+
+    def _informed(self, review: Review, edits: Edits, proposed: Account, carried: dict[str, list[str]]) -> Edits:
+        """With what it takes the store to know, so that deciding again stays pure."""
+        named = {name.partition(":")[0] for name in (*edits.keep, *edits.evict)}
+        named |= {item_id for name in named for item_id in carried.get(name, ())}
+        cut_ids = self._store.branch(review.task_id, proposed.stage.fingerprint.parent_id)
+        positions = (position_of(item_id) for item_id in sorted(named.intersection(proposed.pieces)) if cut_ids)
+        archived = [block for position in positions for block in self._store.blocks(cut_ids, position)]
+        stage = proposed.stage
+        return replace(edits, archived=archived, quoted=stage.quoted_before, proposed=stage.layout.digest.excerpts)
 
 
-def stored_proposal(review: Review, proposal: Proposal) -> Json:
-    """All that showing it and applying it need. Making a proposal again costs as much as a cut."""
-    return {
-        "record": proposal.record.model_dump(mode="json"),
-        "payload": proposal.payload,
-        "preview": _preview(review, proposal).model_dump(mode="json"),
-    }
+def _edits(*lists: Collection[str]) -> Edits:
+    if any(isinstance(each, str) or not all(isinstance(name, str) for name in each) for each in lists):
+        raise InvalidDecision("`keep`, `evict` and `lift` take lists of item ids.")
+    keep, evict, lift = (sorted({*each}) for each in lists)
+    return Edits(keep, evict, lift)
 
 
 def _decision(approved: bool, reviewer: str, note: str, edits: Edits) -> Decision:
     if not isinstance(reviewer, str) or not reviewer.strip():
         raise InvalidDecision("A decision needs the reviewer's name.")
-    if isinstance(edits.keep, str) or isinstance(edits.evict, str):
-        raise InvalidDecision("`keep` and `evict` take lists of item ids.")
-    keep, evict = tuple(sorted({*edits.keep})), tuple(sorted({*edits.evict}))
+    keep, evict = tuple(edits.keep), tuple(edits.evict)
     return Decision(
         approved=approved, reviewer=reviewer, timestamp=datetime.now(UTC), note=note, keep=keep, evict=evict
     )
@@ -111,40 +150,20 @@ def _pauses(timeout_seconds: float | None) -> Iterator[float]:
         yield min(left_seconds, _POLL_SECONDS)
 
 
-def _refuse_edits(keep: Collection[str], evict: Collection[str]) -> None:
-    if keep or evict:
+def _refuse_edits(edits: Edits) -> None:
+    if edits:
         raise InvalidDecision("This cut has already applied, so it cannot be edited.")
 
 
-def _preview(review: Review, proposal: Proposal) -> Preview:
-    cut, digest = proposal.record.cut, proposal.digest
-    texts, remnants, quoted = proposal.texts(), proposal.remnants(), by_item(digest.excerpts)
-    items = []
-    for event in cut.events:
-        text = texts.get(event.item_id) or event.content_summary
-        lines = "\n[...]\n".join(excerpt.text for excerpt in quoted.pop(event.item_id, ()))
-        rest = "\n".join(filter(None, (remnants.get(event.item_id), lines)))
-        items.append(ItemPreview(event=event, text=text, stays=text if event.action == "kept" else rest))
-    return Preview(
-        review=review,
-        cut=cut,
-        items=tuple(items),
-        checkpoint=checkpoint_text(digest.checkpoint) if digest.checkpoint else "",
-        earlier_lines="\n".join(
-            f"{item_id} {labelled_text([each])}" for item_id, older in quoted.items() for each in older
-        ),
-        limit_tokens=proposal.limit_tokens,
-    )
-
-
-def _applied(store: Store, cut_id: int) -> Proposal:
-    """A fallback has no draft, but what it removed is in the archive, and what it sent in its layout."""
-    cut = store.cut(cut_id)
-    layout = store.layout(cut_id) if cut.kind != "plan" else Layout()
-    texts = {
-        item_id: labelled_text(blocks)
-        for item_id, blocks in by_item(store.blocks(store.branch(cut.task_id, cut_id))).items()
-    }
-    shortened = (event.item_id for event in cut.events if event.action == "shortened")
-    remnants = dict.fromkeys(shortened, "It stayed in place, with a marker where text or images left.")
-    return Proposal(CutRecord(cut=cut), cut.window_tokens, None, texts.copy, remnants.copy, layout.digest)
+def _kept_lines(edits: Edits, account: Account) -> list[Passage]:
+    """Raises if the request has no place for one."""
+    lines = []
+    for name in filter(LINE_ID.fullmatch, edits.keep):
+        item_id, block, start, end = re.split("[:-]", name)
+        for passage, fate in account.pieces.get(item_id, ()):
+            first, last = max(int(start), passage.start), min(int(end), passage.end)
+            if passage.block == int(block) and first < last:
+                lines.append(passage.part(first - passage.start, last - passage.start))
+                if fate in ("leaves", "gone") and lines[-1].text.strip():
+                    raise InvalidDecision(f"No call is left that could carry line {name}. Keep {item_id} whole.")
+    return lines

@@ -256,6 +256,7 @@ class Task:
             recall_tool=RECALL_TOOL if fields.declares(RECALL_TOOL) else None,
             thinks_manually=fields.thinks_manually,
             digest=branch.layout.digest,
+            standing=branch.layout.standing,
             recalled_tokens=branch.tokens - sum(each.parsed.tokens(self.counter) for each in branch.own_messages),
             first_recall=min(branch.recalled, default=None),
             loaded_tokens={

@@ -106,6 +106,7 @@ class ReviewReply(Frozen):
 class Edits(Body):
     keep: tuple[str, ...] = ()
     evict: tuple[str, ...] = ()
+    lift: tuple[str, ...] = ()
 
 
 class Rejection(Body):
