@@ -42,6 +42,18 @@ class TaskSummary(Frozen):
     pending_reviews: int
     spent_tokens: int
     spent_usd: float
+    unpriced_calls: int = 0
+    """Those whose cost is not known, and so is not in `spent_usd`."""
+
+
+class ScorerUse(NamedTuple):
+    """A task's requests to a model, for scores and for checkpoints."""
+
+    requests: int
+    failed_requests: int
+    cost_usd: float | None
+    """None if no request has a price."""
+    fallback_cut_ids: list[int]
 
 
 class Purge(Frozen):

@@ -27,6 +27,14 @@ def line_id_of(passage: Passage) -> str:
     return f"{passage.item_id}:{passage.block}:{passage.start}-{passage.end}"
 
 
+def part_named(line_id: str, passage: Passage) -> Passage | None:
+    """As much of that line as the passage holds."""
+    item_id, block, start, end = re.split("[:-]", line_id)
+    first, last = max(int(start), passage.start), min(int(end), passage.end)
+    is_inside = (passage.item_id, passage.block) == (item_id, int(block)) and first < last
+    return passage.part(first - passage.start, last - passage.start) if is_inside else None
+
+
 class AtRisk(NamedTuple):
     """A line that leaves, and that a reviewer should see first."""
 

@@ -59,6 +59,10 @@ class ItemPreview(Frozen):
     pieces: tuple[Piece, ...] = ()
     """Its text, split wherever its fate changes."""
 
+    @property
+    def item_id(self) -> str:
+        return self.event.item_id
+
 
 class EarlierItem(Frozen):
     """An item that an earlier cut removed, of which the request holds lines before or after this one."""

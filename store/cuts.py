@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 from sqlalchemy import Column, Connection, Table, exists, select
 
-from eviction_planner.schemas.audit import OriginalRequest
+from eviction_planner.schemas.audit import OriginalRequest, ScorerUse
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import (
     Action,
@@ -256,6 +256,15 @@ def messages(connection: Connection, cut_id: int, positions: Collection[int] | N
     cut_ids = archive.branch(connection, task_id, cut_id)
     found = archive.messages(connection, cut_ids, positions).items()
     return {position: message for position, message in found if message and position < length}
+
+
+def scorer_use(connection: Connection, task_id: str) -> ScorerUse:
+    query = select(cuts.c.id, cuts.c.fallback_reason, cuts.c.attempts, cuts.c.checkpoint_attempts)
+    rows = connection.execute(query.filter_by(task_id=task_id).order_by(cuts.c.id)).all()
+    attempts = [documents.upgraded("attempt", each) for row in rows for kind in row[2:] for each in json.loads(kind)]
+    costs = [each["cost_usd"] for each in attempts if each["cost_usd"] is not None]
+    failed = sum(bool(each["error"]) for each in attempts)
+    return ScorerUse(len(attempts), failed, sum(costs) if costs else None, [row.id for row in rows if row[1]])
 
 
 def fingerprint(connection: Connection, cut_id: int) -> CutFingerprint:

@@ -6,7 +6,7 @@ from typing import Self, Unpack
 
 from sqlalchemy import Engine
 
-from eviction_planner.schemas.audit import OriginalRequest, Purge, TaskState, TaskSummary, Verification
+from eviction_planner.schemas.audit import OriginalRequest, Purge, ScorerUse, TaskState, TaskSummary, Verification
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Calibration, Call, TaskRow
 from eviction_planner.schemas.cuts import Cut, CutFingerprint, CutRecord, Layout
@@ -73,10 +73,16 @@ class Store:
             pins, windows = tasks.pinned(connection, task_id), cuts.windows(connection, task_id)
             return TaskState(task.version, fingerprints, pins, waiting, recalls, windows)
 
-    def tasks(self, *, task_id: str | None = None, limit: int | None = None, offset: int = 0) -> list[TaskSummary]:
-        """The most lately active first."""
+    def tasks(
+        self, *, task_id: str | None = None, holding: str = "", limit: int | None = None, offset: int = 0
+    ) -> list[TaskSummary]:
+        """The most lately active first. `holding` is a part of the id."""
         with self._database.read() as connection:
-            return tasks.summaries(connection, task_id, limit, offset)
+            return tasks.summaries(connection, task_id, holding, limit, offset)
+
+    def scorer_use(self, task_id: str) -> ScorerUse:
+        with self._database.read() as connection:
+            return cuts.scorer_use(connection, task_id)
 
     def idle_tasks(self, before: datetime) -> list[str]:
         with self._database.read() as connection:

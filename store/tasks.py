@@ -132,8 +132,12 @@ def latest_calls(
     return found[::-1]
 
 
-def summaries(connection: Connection, task_id: str | None, limit: int | None, offset: int) -> list[TaskSummary]:
+def summaries(
+    connection: Connection, task_id: str | None, holding: str, limit: int | None, offset: int
+) -> list[TaskSummary]:
     page = select(tasks).order_by(tasks.c.active_at.desc(), tasks.c.task_id).limit(limit).offset(offset)
+    if holding:
+        page = page.where(tasks.c.task_id.icontains(holding, autoescape=True))
     task = (page if task_id is None else page.where(tasks.c.task_id == task_id)).subquery().c
     pending = ~tables.reviews.c.stale & ~tables.reviews.c.id.in_(select(tables.decisions.c.review_id))
     is_cut = tables.cuts.c.kind.in_(tables.REMOVING_KINDS)
@@ -144,6 +148,7 @@ def summaries(connection: Connection, task_id: str | None, limit: int | None, of
         task.spent_usd,
         select(func.count()).where(tables.cuts.c.task_id == task.task_id, is_cut).label("cuts"),
         select(func.count()).where(calls.c.task_id == task.task_id).label("calls"),
+        select(func.count()).where(calls.c.task_id == task.task_id, calls.c.cost_usd.is_(None)).label("unpriced_calls"),
         select(func.count()).where(tables.reviews.c.task_id == task.task_id, pending).label("pending_reviews"),
     ).order_by(task.active_at.desc(), task.task_id)
     return [

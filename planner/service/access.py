@@ -16,20 +16,23 @@ from eviction_planner.schemas.errors import InvalidSettings
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.service.errors import Refusal
 from eviction_planner.service.scope import EveryTask, Scope, fingerprint, machine_key
+from eviction_planner.service.sessions import Sessions
+from eviction_planner.store.database import Store
 
 TOKEN_HEADER = "x-evict-token"
 COOKIE = "evict_session"
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "ocp-apim-subscription-key")
 LOCAL_REVIEWER = "local-reviewer"
 """The name under which the holder of the printed sign-in link decides."""
-_MAX_FORM_BYTES = 8192
+_MAX_FORM_BYTES = 2**18
+"""Room for a token, and for the edits that were posted when the session had ended."""
 _PAGE_PATH = r"/(reviews|tasks|cuts)/[\w!~/-]+"
 
 
 class Access:
     """The tokens of one service."""
 
-    def __init__(self, settings: Settings, *, loopback: bool) -> None:
+    def __init__(self, settings: Settings, store: Store, *, loopback: bool) -> None:
         if not (loopback or settings.reviewer_tokens or settings.harness_tokens):
             raise InvalidSettings(
                 "An address other than loopback needs tokens. "
@@ -42,16 +45,18 @@ class Access:
         self._reviewers = (
             {LOCAL_REVIEWER: self.sign_in_token} if self.sign_in_token else _checked(settings.reviewer_tokens)
         )
-        self._sessions = {name: _session(token) for name, token in self._reviewers.items()}
+        self.sessions = Sessions(self._reviewers, store)
         if len({*self._harnesses.values(), *self._reviewers.values()}) < len(self._harnesses) + len(self._reviewers):
             raise InvalidSettings("Two names share a token. Give each reviewer and each harness its own.")
         if not all(re.fullmatch(r"[\w-]{1,40}", name, re.ASCII) for name in self._harnesses):
             raise InvalidSettings("A harness's name may hold up to 40 letters, digits, hyphens and underscores.")
 
     def reviewer(self, request: Request) -> str | None:
-        return _holder(self._reviewers, *_presented(request)) or _holder(
-            self._sessions, request.cookies.get(COOKIE, "")
-        )
+        if not hasattr(request.state, "reviewer"):
+            by_token = _holder(self._reviewers, *_presented(request))
+            request.state.reviewer = by_token or self.sessions.holder(request.cookies.get(COOKIE, ""))
+        name: str | None = request.state.reviewer
+        return name
 
     def harness(self, request: Request) -> Scope:
         """The caller's own tasks: those of its harness token and its provider credential together."""
@@ -72,14 +77,15 @@ class Access:
         token = _bare(header_value)
         return bool(_holder(self._harnesses, token) or _holder(self._reviewers, token))
 
-    def sign_in(self, token: str, next_path: str, *, secure: bool) -> Response:
-        """Only one of our own pages may come next."""
+    def sign_in(self, token: str, next_path: str, *, secure: bool, posts_again: bool = False) -> Response:
+        """Only one of our own pages may come next. `posts_again` sends the form on to it, if that is a review."""
         name = _holder(self._reviewers, token.strip())
         if name is None:
             raise Refusal(401, "reviewer_token_required", "That is not a reviewer's token.")
-        reply = RedirectResponse(next_path if re.fullmatch(_PAGE_PATH, next_path, re.ASCII) else "/", 303)
+        path = next_path if re.fullmatch(_PAGE_PATH, next_path, re.ASCII) else "/"
+        reply = RedirectResponse(path, 307 if posts_again and path.startswith("/reviews/") else 303)
         # Lax, so that a review's link works from a chat or a mail. Nothing is decided by a GET.
-        reply.set_cookie(COOKIE, self._sessions[name], httponly=True, samesite="lax", secure=secure)
+        reply.set_cookie(COOKIE, self.sessions.start(name), httponly=True, samesite="lax", secure=secure)
         return reply
 
     @cached_property
@@ -92,7 +98,7 @@ def access_of(request: Request) -> Access:
     return access
 
 
-async def signed_in_reviewer(request: Request) -> str:
+def signed_in_reviewer(request: Request) -> str:
     """The reviewer's name, from a bearer token or the sign-in cookie."""
     name = access_of(request).reviewer(request)
     if name is None:
@@ -127,19 +133,26 @@ async def sign_in_by_link(request: Request, token: str = "") -> Response:
 
 @router.post("/sign-in")
 async def sign_in_by_form(request: Request) -> Response:
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > _MAX_FORM_BYTES:  # a stranger does not get the limit meant for histories
-            raise Refusal(413, "body_too_large", "That is too long for a token.")
-    form = dict(parse_qsl(body.decode("latin-1")))
-    return access_of(request).sign_in(form.get("token", ""), form.get("next", "/"), secure=_over_https(request))
+    form = request.state.sign_in_form = dict(parse_qsl((await strangers_body(request)).decode("latin-1")))
+    token, next_path = form.get("token", ""), form.get("next", "/")
+    return access_of(request).sign_in(token, next_path, secure=_over_https(request), posts_again="entered" in form)
 
 
 @router.post("/sign-out")
-async def sign_out() -> Response:
+def sign_out(request: Request) -> Response:
+    access_of(request).sessions.end(request.cookies.get(COOKIE, ""))
     reply = RedirectResponse("/", 303)
     reply.delete_cookie(COOKIE)
     return reply
+
+
+async def strangers_body(request: Request) -> bytes:
+    """A stranger does not get the limit that is meant for histories."""
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _MAX_FORM_BYTES:
+            raise Refusal(413, "body_too_large", "That is too long for a token.")
+    return body
 
 
 def _over_https(request: Request) -> bool:
@@ -151,11 +164,6 @@ def _checked(tokens: Mapping[str, SecretStr]) -> dict[str, str]:
         if not re.fullmatch(r"[!-~]{16,}", token.get_secret_value()):
             raise InvalidSettings(f"The token of {name!r} must be at least 16 ASCII characters, with no spaces.")
     return {name: token.get_secret_value() for name, token in tokens.items()}
-
-
-def _session(token: str) -> str:
-    """What the browser holds in place of the token. Every replica derives the same."""
-    return hmac.new(token.encode(), COOKIE.encode(), "sha256").hexdigest()
 
 
 def _holder(tokens: Mapping[str, str], *presented: str) -> str | None:

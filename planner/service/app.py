@@ -44,7 +44,7 @@ def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhos
         lifespan=lifespan,
     )
     app.state.planner = planner
-    app.state.access = access.Access(settings, loopback=loopback)
+    app.state.access = access.Access(settings, planner.store, loopback=loopback)
     app.state.metrics = Metrics()
     app.state.conversations = Conversations(planner.store, hands_out_ids=True)
 

@@ -63,7 +63,7 @@ def test_signing_in_leads_on_to_one_of_our_pages_and_nowhere_else(start):
     for wanted, reached in {"/reviews/abc": "/reviews/abc", "//other.test": "/", "/reviews/../v1/x": "/"}.items():
         reply = service.http.post("/sign-in", data={"token": REVIEWERS["reviewer-a"], "next": wanted})
         assert reply.headers["location"] == reached
-    assert service.http.post("/sign-in", data={"token": "x" * 10_000}).status_code == 413
+    assert service.http.post("/sign-in", data={"token": "x" * 300_000}).status_code == 413
 
 
 def test_with_harness_tokens_nothing_but_the_health_check_serves_a_stranger(start, provider):

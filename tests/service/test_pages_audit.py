@@ -79,7 +79,20 @@ def test_tasks_are_listed_in_pages_and_found_by_id(service, store):
     links = [link.text for page in (first, first.follow("Next")) for link in page.all("a")]
     assert sorted(link for link in links if link.startswith("task-")) == sorted(f"task-{n}" for n in range(51))
     assert "task-7 " in Page(service, "/tasks?task_id=task-7").text
-    assert "No task has that id" in Page(service, "/tasks?task_id=task-").text
+    store.follow("run-42~billing", None)
+    assert "run-42~billing" in Page(service, "/tasks?task_id=RUN-42").text
+    assert "No task's id holds that" in Page(service, "/tasks?task_id=%25").text
+    assert "run-42" not in Page(service, "/tasks?task_id=task-").follow("Next").text
+
+
+def test_a_task_shows_an_unknown_cost_as_unknown_and_its_scorers_cost_and_failures(service, store):
+    store.add_call(call("a", input_tokens=800).model_copy(update={"cost_usd": None}))
+    assert "CostUnknown" in Page(service, "/tasks/run").text
+    assert "$" not in Page(service, "/tasks").text
+    add(store, {1: "text"}, attempts=[attempt("timed out"), attempt()], fallback_reason="It timed out.")
+    text = Page(service, "/tasks/run").text
+    for expected in ("At least $0.0200", "the scorer$0.0200", "2, of which 1 failed", "The scorer failed at 1 cut"):
+        assert expected in text
 
 
 def test_a_tasks_chart_has_each_calls_tokens_and_cache_share_and_marks_its_cuts(service, store):
@@ -121,16 +134,15 @@ def test_older_cuts_of_a_task_are_a_link_away(service, store):
     assert [link.text for link in older.all("a") if link.text.startswith("Cut ")] == ["Cut 2", "Cut 1"]
 
 
-def test_a_cuts_page_has_its_attempts_errors_events_digest_and_full_texts(service, store):
+def test_a_cuts_page_has_its_attempts_errors_events_and_full_texts(service, store):
     add(
         store,
         {1: "the whole invoice"},
         events=[event("m1", "excerpted"), event("m2", "kept")],
         attempts=[attempt("m1 is missing"), attempt()],
-        excerpts=[passage(1, "a line that stays")],
     )
     page = Page(service, "/cuts/1")
-    for expected in ("850 → 400", "m1 is missing", "Accepted", "$0.0200", "a line that stays", "Not used since"):
+    for expected in ("850 → 400", "m1 is missing", "Accepted", "$0.0200", "Not used since"):
         assert expected in page.text
     assert page.item_ids == ["m1", "m2"]
     assert page.follow("Kept").item_ids == ["m2"]
@@ -153,4 +165,5 @@ def test_why_names_the_cut_the_reason_and_whether_the_agent_still_sees_the_text(
     assert "Not used since" in gone.text
     assert "Lost at cut 1" in gone.text
     assert gone.follow("Cut 1").status == 200
+    assert texts[1].replace("  ", " ") in gone.follow("The original").text
     assert "No cut took that text out" in Page(service, "/why?task=run&text=never").text

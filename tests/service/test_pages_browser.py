@@ -75,14 +75,14 @@ def test_a_reviewer_edits_and_approves_and_the_waiting_agent_goes_on_with_exactl
         keep, evict = planned.evicted[1], planned.kept[-1]
         page.reload()
         page.get_by_role("link", name="Review a cut").click()
-        item(page, keep).get_by_label("Keep").check()
+        item(page, keep).get_by_label("Keep", exact=True).check()
         item(page, evict).get_by_label("Evict", exact=True).check()
         expect(page.get_by_text("do not hold your latest edits")).to_be_visible()
         page.get_by_role("button", name="Preview edits").click()
         expect(page.get_by_role("button", name="Approve with 2 edits")).to_be_visible()
         expect(page.get_by_text("do not hold your latest edits")).to_be_hidden()
         ids, actions = (page.locator(f".item {part}").all_text_contents() for part in ("h3", ".pill"))
-        stays = page.locator(".item.excerpted .texts > :last-child pre").all_text_contents()
+        stays = page.locator(".item .line.quoted .words").all_text_contents()
         tokens = page.locator("#tokens-after").text_content()
         assert not agent.done()
         page.get_by_label("Note").fill("The second page names the short ledger.")
@@ -109,7 +109,7 @@ def test_the_keyboard_is_enough_and_enter_on_an_item_only_previews(service, page
     page.goto(f"/reviews/{review_id}")
 
     def tab_to(target):
-        for _ in range(40):
+        for _ in range(120):
             page.keyboard.press("Tab")
             if target.and_(page.locator(":focus")).count():
                 return
@@ -118,6 +118,7 @@ def test_the_keyboard_is_enough_and_enter_on_an_item_only_previews(service, page
     tab_to(item(page, "m1").get_by_label("As planned"))
     page.keyboard.press("ArrowRight")
     page.keyboard.press("Enter")
+    expect(page.locator("#item-m1")).to_be_focused()
     approve = page.get_by_role("button", name="Approve with 1 edit")
     expect(approve).to_be_visible()
     assert service.planner.reviews.get(review_id).status == "pending"
@@ -141,3 +142,24 @@ def test_any_task_id_and_item_id_survives_links_and_forms(service, page):
     page.goto("/tasks")
     links = [link.get_attribute("href") for link in page.locator("tbody a").all()]
     assert [page.goto(link).status for link in links] == [200] * (len(ODD_IDS) + 1)
+
+
+def test_back_loses_neither_what_was_previewed_nor_what_was_typed_since(service, page):
+    page.goto(f"/reviews/{review_of_cut(service.planner)}")
+    item(page, "m21").get_by_label("Keep", exact=True).check()
+    page.get_by_role("button", name="Preview edits").click()
+    expect(item(page, "m21")).to_be_in_viewport()
+    page.get_by_label("Note").fill("Not yet sent")
+    page.get_by_role("link", name="Tasks").click()
+    page.go_back()
+    expect(item(page, "m21").get_by_label("Keep", exact=True)).to_be_checked()
+    expect(page.get_by_label("Note")).to_have_value("Not yet sent")
+
+
+def test_on_a_phone_a_review_opens_on_an_item_and_its_choices_stand_apart(service, page):
+    page.set_viewport_size({"width": 390, "height": 844})
+    page.goto(f"/reviews/{review_of_cut(service.planner)}")
+    expect(item(page, "m0")).to_be_in_viewport()
+    keep, evict = (item(page, "m1").get_by_label(name, exact=True).bounding_box() for name in ("Keep", "Evict"))
+    assert keep["height"] >= 40
+    assert 8 <= evict["x"] - keep["x"] - keep["width"] < evict["x"] + evict["width"] <= 390

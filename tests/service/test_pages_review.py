@@ -5,6 +5,7 @@ from eviction_planner.service.pages.keys import key_of
 from support import histories, records
 from support.docs import run_examples
 from support.pages import ODD_TEXT, ODD_TEXT_SHOWN, TOKENS, Page, documents, review_of, review_of_cut
+from support.reviewing import MARK
 from support.scorer import ScriptedScorer
 from support.service import OPENING, long_history
 
@@ -56,16 +57,14 @@ def test_every_review_of_a_long_queue_is_on_exactly_one_page(service, decided):
     assert sorted(link for link in links if link.startswith("/reviews/")) == [f"/reviews/{each}" for each in ids]
 
 
-def test_a_review_shows_each_item_with_marks_reason_size_text_and_what_stays(service, review_id, page):
+def test_a_review_shows_each_item_with_marks_reason_size_and_text(service, review_id, page):
     preview = service.planner.reviews.preview(review_id)
     assert page.item_ids == [item.event.item_id for item in preview.items]
-    texts = [each.text.removeprefix("\n") for each in page.all("pre")]
     for item in preview.items:
         event = item.event
         assert f"Reason{event.reasoning} Rule{event.rule} recency{event.recency} " in page.text
         assert f"relevance{event.relevance} dependency{event.dependency} score{event.score:.2f}" in page.text
-        assert item.text in [*texts, event.content_summary]
-        assert item.stays in [*texts, event.content_summary, ""]
+        assert all(mark in page.text for mark in MARK.findall(item.text))
     assert f"{preview.cut.tokens_after:,} tokens, from {preview.cut.tokens_before:,}" in page.text
     assert f"under the limit of {preview.limit_tokens:,}" in page.text
 
@@ -114,8 +113,10 @@ def test_the_second_reviewer_is_told_who_decided_and_keeps_their_words(service, 
     assert service.planner.reviews.get(review_id).decision.reviewer == "reviewer-b"
 
 
-def test_a_rejection_cuts_nothing_and_its_note_reaches_the_harness(service, page):
-    assert "rejected by reviewer-a" in page.press("Reject", note="Keep the ledger").text
+def test_a_rejection_cuts_nothing_and_its_note_reaches_the_harness(service, review_id, page):
+    asked = page.press("Reject", note="Keep the ledger")
+    assert service.planner.reviews.get(review_id).status == "pending"
+    assert "rejected by reviewer-a" in asked.press("Yes, reject").text
     with pytest.raises(CannotFit, match="Keep the ledger"):
         service.planner.fit(long_history(), task_id="run")
     assert service.planner.store.cuts() == []
@@ -123,7 +124,9 @@ def test_a_rejection_cuts_nothing_and_its_note_reaches_the_harness(service, page
 
 def test_a_get_decides_nothing(service, review_id):
     headers = {"x-evict-token": TOKENS["reviewer-a"]}
-    service.http.request("GET", f"/reviews/{review_id}?button=reject", data={"button": "reject"}, headers=headers)
+    service.http.request(
+        "GET", f"/reviews/{review_id}?button=reject", data={"button": "confirm-reject"}, headers=headers
+    )
     assert service.planner.reviews.get(review_id).status == "pending"
 
 
@@ -171,13 +174,6 @@ def test_a_review_shows_the_models_checkpoint(start):
         assert "A scripted finding." in Page(service, f"/reviews/{review_of_cut(service.planner)}").text
 
 
-def test_a_later_review_shows_the_lines_that_stay_from_earlier_cuts(service, page):
-    page.press("Approve")
-    review_id = review_of_cut(service.planner, long_history(rounds=45))
-    earlier_lines = service.planner.reviews.preview(review_id).earlier_lines
-    assert earlier_lines in [each.text for each in Page(service, f"/reviews/{review_id}").all("pre")]
-
-
 def test_a_reviews_link_leads_to_the_review_after_signing_in(service, review_id):
     fields = Page(service, f"/reviews/{review_id}", reviewer=None).fields | {"token": TOKENS["reviewer-b"]}
     assert Page(service, "/sign-in", fields, reviewer=None).item_ids
@@ -191,7 +187,7 @@ def test_a_fallback_cut_is_reviewed_after_the_fact_without_edits(start):
     assert cut.fallback_reason in page.text
     assert "tool0x9" in page.text
     assert not any(name.startswith("item.") for name in page.fields)
-    assert "Rejected by reviewer-a" in page.press("Reject").follow(f"cut {cut.id}").text
+    assert "Rejected by reviewer-a" in page.press("Reject").press("Yes").follow(f"cut {cut.id}").text
 
 
 def test_whatever_users_wrote_stays_text_on_every_page(service):

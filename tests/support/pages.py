@@ -1,6 +1,8 @@
 """A reviewer with a plain HTTP client, who reads the pages and posts their forms as a browser would."""
 
+import re
 from dataclasses import dataclass
+from html import unescape
 from html.parser import HTMLParser
 from urllib.parse import urljoin
 
@@ -10,6 +12,7 @@ from eviction_planner import ReviewPending
 from eviction_planner.service.pages.keys import key_of
 from support.service import long_history
 
+TICKED = ("radio", "checkbox")
 TOKENS = {"reviewer-a": "token-of-reviewer-a", "reviewer-b": "token-of-reviewer-b"}
 ODD_TEXT = "<script>alert(1)</script> {{ 7 * 7 }} [bold] \x1b[31m \x00 \ud83d \u202e"
 ODD_TEXT_SHOWN = r"<script>alert(1)</script> {{ 7 * 7 }} [bold] \x1b[31m \x00 \ud83d \u202e"
@@ -69,10 +72,15 @@ class Page(HTMLParser):
     def item_ids(self):
         return [heading.text for heading in self.all("h3")]
 
+    def lines(self, *fates):
+        """The text of the lines that are shown with these fates."""
+        rows = re.findall(r'class="line (\w+)">.*?<span class="words">(.*?)</span>', self.response.text, re.DOTALL)
+        return unescape(" ".join(re.sub("<.*?>", "", words) for fate, words in rows if fate in fates))
+
     @property
     def fields(self):
         inputs = [each.attributes for each in self.all("input")]
-        sent = {each["name"]: each.get("value") for each in inputs if each["type"] != "radio" or "checked" in each}
+        sent = {each["name"]: each.get("value") for each in inputs if each["type"] not in TICKED or "checked" in each}
         return sent | {each.attributes["name"]: each.text.removeprefix("\n") for each in self.all("textarea")}
 
     def follow(self, label):

@@ -13,7 +13,7 @@ from eviction_planner.core.scoring.session import ScorerResults
 from eviction_planner.schemas.cuts import Standing
 from eviction_planner.schemas.digest import Checkpoint, Digest, Passage
 from eviction_planner.schemas.errors import InvalidDecision
-from eviction_planner.schemas.fates import LINE_ID, line_id_of
+from eviction_planner.schemas.fates import LINE_ID, line_id_of, part_named
 
 _TERM = re.compile(r"[\u3040-\u9fff]|[^\W_]+(?:[.-]\d+)*")
 """A word, or a number with its parts. In scripts without spaces, a character."""
@@ -93,11 +93,9 @@ def _is_lifted(line: Passage, lift: Collection[str]) -> bool:
 
 
 def _line(name: str, blocks: Iterable[Passage]) -> Passage:
-    item_id, *numbers = re.split("[:-]", name)
-    number, start, end = map(int, numbers)
     for block in blocks:
-        if (block.item_id, block.block) == (item_id, number) and start < end <= block.end:
-            return block.part(start, end)
+        if (line := part_named(name, block)) and line_id_of(line) == name:
+            return line
     raise InvalidDecision(f"There is no line {name!r} in this review.")
 
 

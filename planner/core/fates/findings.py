@@ -144,7 +144,7 @@ def verdict(finding: Finding) -> str:
 def _what_happened(finding: Finding) -> str:
     event, cut = finding.event, f"{finding.kind} {finding.cut_id}"
     if not finding.is_lost:
-        place = "the digest shows it" if finding.in_digest else "the request still holds it"
+        place = "the digest shows it" if finding.in_digest and event.action != "kept" else "the request still holds it"
         return f"Never lost. {event.item_id} was {event.action} by {cut}, and {place}."
     if finding.item_cut_id:
         cause = f"Lost at {cut}, which dropped it from the digest. "

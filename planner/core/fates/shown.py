@@ -13,7 +13,7 @@ from eviction_planner.core.formats.parsed import PositionedMessage
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import Change
 from eviction_planner.schemas.digest import Passage
-from eviction_planner.schemas.fates import Fate, Piece
+from eviction_planner.schemas.fates import Fate, Piece, part_named
 
 
 class SentMessage(NamedTuple):
@@ -95,6 +95,10 @@ def pieces_of(known: Iterable[Passage], before: Shown, after: Shown) -> list[Pie
         ends = [start for start, _ in runs[1:]] + [len(passage.text)]
         pieces += (Piece(passage.part(start, end), fate) for (start, fate), end in zip(runs, ends, strict=True))
     return pieces
+
+
+def pieces_in(line_id: str, pieces: Iterable[Piece]) -> list[Piece]:
+    return [Piece(part, fate) for passage, fate in pieces if (part := part_named(line_id, passage))]
 
 
 def loses_text(pieces: Iterable[Piece]) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import builtins
-import re
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -12,6 +11,7 @@ from eviction_planner.core.continuation import ContinuationDraft
 from eviction_planner.core.cut.edits import Edits
 from eviction_planner.core.cut.record import CutDraft
 from eviction_planner.core.fates.account import Account
+from eviction_planner.core.fates.shown import loses_text, pieces_in
 from eviction_planner.core.plan import PlanDraft
 from eviction_planner.core.review.previews import applied, preview_of, stored_proposal, with_fates
 from eviction_planner.core.review.proposal import Draft, Proposal
@@ -157,13 +157,11 @@ def _refuse_edits(edits: Edits) -> None:
 
 def _kept_lines(edits: Edits, account: Account) -> list[Passage]:
     """Raises if the request has no place for one."""
-    lines = []
+    lines: list[Passage] = []
     for name in filter(LINE_ID.fullmatch, edits.keep):
-        item_id, block, start, end = re.split("[:-]", name)
-        for passage, fate in account.pieces.get(item_id, ()):
-            first, last = max(int(start), passage.start), min(int(end), passage.end)
-            if passage.block == int(block) and first < last:
-                lines.append(passage.part(first - passage.start, last - passage.start))
-                if fate in ("leaves", "gone") and lines[-1].text.strip():
-                    raise InvalidDecision(f"No call is left that could carry line {name}. Keep {item_id} whole.")
+        item_id = name.partition(":")[0]
+        pieces = pieces_in(name, account.pieces.get(item_id, ()))
+        if loses_text(pieces):
+            raise InvalidDecision(f"No call is left that could carry line {name}. Keep {item_id} whole.")
+        lines += (each.passage for each in pieces)
     return lines

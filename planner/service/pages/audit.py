@@ -1,11 +1,13 @@
 """The audit log as pages: tasks, cuts, and why something is gone."""
 
+import json
 from collections import Counter
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from eviction_planner.core.digest import rendering as digests
+from eviction_planner.core.fates.account import Account
 from eviction_planner.core.fates.findings import why
 from eviction_planner.schemas.cuts import Action
 from eviction_planner.schemas.errors import NotFound
@@ -28,7 +30,7 @@ _TASKS_TO_CHOOSE = 200
 
 @router.get("/tasks")
 def task_list(request: Request, planner: ThePlanner, task_id: str = "", page: PageNumber = 1) -> Response:
-    tasks = planner.store.tasks(task_id=task_id or None, limit=_TASKS_A_PAGE + 1, offset=(page - 1) * _TASKS_A_PAGE)
+    tasks = planner.store.tasks(holding=task_id.strip(), limit=_TASKS_A_PAGE + 1, offset=(page - 1) * _TASKS_A_PAGE)
     return render(request, "tasks.html", tasks=page_from(tasks, page, _TASKS_A_PAGE), task_id=task_id)
 
 
@@ -53,6 +55,7 @@ def task_page(
         request,
         "task.html",
         task=summaries[0],
+        scorer=store.scorer_use(task_id),
         pending=store.reviews(status="pending", task_id=task_id, limit=_CUTS_A_PAGE),
         chart=chart.of_calls(calls, window_tokens) if calls else chart.of_cuts(shown, window_tokens),
         cache_read_share=chart.cache_read_share(calls),
@@ -65,22 +68,42 @@ def task_page(
 
 @router.get("/cuts/{cut_id}")
 def cut_page(
-    cut_id: int, request: Request, planner: ThePlanner, action: Action | None = None, page: PageNumber = 1
+    cut_id: int,
+    request: Request,
+    planner: ThePlanner,
+    action: Action | Literal["earlier"] | None = None,
+    page: PageNumber = 1,
+    sent: PageNumber = 1,
 ) -> Response:
+    """`page` goes through the items, and `sent` through the messages of the request."""
     store = planner.store
     cut = store.cut(cut_id)
-    digest = store.layout(cut_id).digest if cut.kind in ("cut", "recall") else None
-    has_digest = digest and (digest.checkpoint or digest.excerpts)
+    account = Account.of_logged(store, cut) if cut.kind in ("cut", "continuation") else None
+    earlier = account.earlier if account else ()
+    entries = earlier if action == "earlier" else [event for event in cut.events if action in (None, event.action)]
+    recalled = store.layout(cut_id).digest if cut.kind == "recall" else None
     return render(
         request,
         "cut.html",
         cut=cut,
         review=next((each for each in store.reviews(task_id=cut.task_id) if each.cut_id == cut_id), None),
-        digest=digests.render(digest, recall_tool=None, fenced=False) if digest and has_digest else "",
-        counts=Counter(event.action for event in cut.events),
+        recalled=digests.render(recalled, recall_tool=None, fenced=False) if recalled else "",
+        account=account,
+        messages=page_of(account.stage.after if account and cut.kind == "cut" else [], sent, _EVENTS_A_PAGE),
+        counts=Counter([*(event.action for event in cut.events), *("earlier" for _ in earlier)]),
         action=action,
-        events=page_of([event for event in cut.events if action in (None, event.action)], page, _EVENTS_A_PAGE),
+        events=page_of(entries, page, _EVENTS_A_PAGE),
     )
+
+
+@router.get("/cuts/{cut_id}/request")
+def request_after(cut_id: int, planner: ThePlanner) -> Response:
+    store = planner.store
+    if (cut := store.cut(cut_id)).kind != "cut":
+        raise NotFound(f"Entry {cut_id} is a {cut.kind}, so no request follows it.")
+    stage = Account.of_logged(store, cut).stage
+    parts = store.request(cut_id, ())._replace(messages=[each.raw for each in stage.after])
+    return Response(json.dumps(stage.trail.form.request(parts), indent=1), media_type="application/json")
 
 
 @router.get("/cuts/{cut_id}/items/m{position:int}")

@@ -1,6 +1,5 @@
 """Fills the templates. Whatever users wrote stays text."""
 
-import re
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -11,14 +10,15 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from eviction_planner.core.fates.findings import verdict
 from eviction_planner.core.printable import printable
-from eviction_planner.service.access import access_of
+from eviction_planner.schemas.fates import line_id_of
+from eviction_planner.service.pages import texts
 from eviction_planner.service.pages.keys import key_of
 
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
-    reviewer = access_of(request).reviewer(request)
+    reviewer = getattr(request.state, "reviewer", None)  # an error page must not need the store
     html = _environment().get_template(template).render(reviewer=reviewer, **values)
     return HTMLResponse(_shown(html), status)
 
@@ -49,8 +49,12 @@ def _environment() -> Environment:
         number="{:,}".format,
         percent="{:.0%}".format,
         usd=_usd,
-        split_around=_split_around,
+        marked=texts.marked,
+        around=texts.around,
+        blocks=texts.blocks_of,
+        line_id=line_id_of,
     )
+    environment.globals.update(SHOWN_CHARACTERS=texts.SHOWN_CHARACTERS)
     return environment
 
 
@@ -61,8 +65,3 @@ def _ago(moment: datetime) -> str:
 
 def _usd(amount: float | None) -> str:
     return "–" if amount is None else f"${amount:,.{4 if 0 < amount < 1 else 2}f}"
-
-
-def _split_around(text: str, wanted: str) -> list[str]:
-    """On one line. Every second piece is a match."""
-    return re.split(f"({re.escape(' '.join(wanted.split()))})", " ".join(text.split()), flags=re.IGNORECASE)
