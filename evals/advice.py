@@ -115,7 +115,7 @@ def _length(meter: Meter, run: Run) -> Length:
 def _best(options: Sequence[Option], tolerance: float) -> Option | None:
     if not options:
         return None
-    least_broken = min(option.tally.broken_share for option in options)
-    close = [option for option in options if option.tally.broken_share <= least_broken + tolerance]
+    least_broken = min(option.tally.broken_share or 0 for option in options)
+    close = [option for option in options if (option.tally.broken_share or 0) <= least_broken + tolerance]
     # A model without prices is most often a local one, where the cost is the tokens that its cache did not serve.
     return min(close, key=lambda each: each.tally.cost_ratio or each.tally.input_tokens - each.tally.cache_read_tokens)

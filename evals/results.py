@@ -52,13 +52,13 @@ class Tally(Frozen):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def broken_share(self) -> float:
-        return self.broken_calls / max(self.pressed_calls, 1)
+    def broken_share(self) -> float | None:
+        return self.broken_calls / self.pressed_calls if self.pressed_calls else None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def missed_share(self) -> float:
-        return self.missed_needs / max(self.needs, 1)
+    def missed_share(self) -> float | None:
+        return self.missed_needs / self.needs if self.needs else None
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -6,21 +6,21 @@ from statistics import median_low
 from eviction_planner.evals.advice import Advice, Option
 from eviction_planner.evals.policies import NEVER
 from eviction_planner.evals.report import tables
+from eviction_planner.evals.report.conclusion import ENOUGH_CALLS, conclusion, scored_by
 from eviction_planner.evals.report.tables import COLUMNS, Table, percent, ratio
 from eviction_planner.evals.results import Report, Row
 from eviction_planner.evals.screenshots import BATCHED, EVERY_STEP
 
 MOST_MISSES = 5
 MOST_NOTES = 10
-ENOUGH_CALLS = 200
 
 Account = Iterator[str | Table]
 
 
 def evaluation_account(report: Report) -> Account:
     count = len({run.recording for run in report.runs})
-    scorer = f"by {report.scorer_model}" if report.scorer_model else "locally"
-    yield f"{_runs(count)}, counted and priced as {report.model}, scored {scorer}."
+    yield f"{_runs(count)}, counted and priced as {report.model}. {scored_by(report)}"
+    yield from conclusion(report)
     yield tables.summary_table(report.summary, narrow=True)
     yield "A call is broken if it lacked something that the recorded action reused, or was too large to send."
     if any(run.tally.changes for run in report.runs):

@@ -2,17 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from importlib.resources import files
+from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
 from eviction_planner.evals.policies import BASELINES, NEVER, PLANNER
 from eviction_planner.evals.report import tables
 from eviction_planner.evals.report.charts import Chart, round_ticks
-from eviction_planner.evals.results import Report, Row, Run, Tally
+from eviction_planner.evals.report.conclusion import conclusion, scored_by
+from eviction_planner.evals.results import Miss, Report, Row, Run, Tally, rows_of
 
 MOST_MISSES = 300
 _POLICIES = (PLANNER, *BASELINES)
 _BATCHED_BASELINE = next(iter(BASELINES))
+_MOST_RUNS = 200
+_MISSES_A_RUN = 10
+
+
+class _RunView(NamedTuple):
+    ours: Run
+    """The planner's, at the middle budget."""
+    table: tables.Table
+    trace: Chart
+    misses: list[tuple[Run, Miss]]
 
 
 def render_page(report: Report, failures: Sequence[str] = ()) -> str:
@@ -26,6 +38,9 @@ def render_page(report: Report, failures: Sequence[str] = ()) -> str:
         report=report,
         failures=failures,
         style=(folder / "page.css").read_text(encoding="utf-8"),
+        conclusion=conclusion(report),
+        scored_by=scored_by(report),
+        views=_views(runs, middle),
         tables=tables,
         policies=_POLICIES,
         recording_count=len({run.recording for run in runs}),
@@ -34,13 +49,27 @@ def render_page(report: Report, failures: Sequence[str] = ()) -> str:
         theirs=_tally(rows, middle, _BATCHED_BASELINE),
         their_name=_BATCHED_BASELINE,
         curves=_curves(rows, budgets),
-        trace=_trace([run for run in runs if run.budget == middle]),
         summary=tables.summary_table(rows),
         by_source=tables.source_table([run for run in runs if run.policy != NEVER]),
         by_kind=tables.kind_table(runs),
         misses=misses[:MOST_MISSES],
         miss_count=len(misses),
     )
+
+
+def _views(runs: Sequence[Run], budget: str) -> list[_RunView]:
+    """Those with the most broken calls first."""
+    by_recording: dict[str, list[Run]] = {}
+    for run in runs:
+        by_recording.setdefault(run.recording, []).append(run)
+    planned = (run for run in runs if (run.budget, run.policy) == (budget, PLANNER))
+    views = []
+    for ours in sorted(planned, key=lambda run: (-run.tally.broken_calls, -run.tally.pressed_calls))[:_MOST_RUNS]:
+        own = by_recording[ours.recording]
+        trace = _trace(ours, [run for run in own if run.budget == budget])
+        misses = tables.sample_of_misses(own)[:_MISSES_A_RUN]
+        views.append(_RunView(ours, tables.summary_table(rows_of(own)), trace, misses))
+    return views
 
 
 def _tally(rows: Sequence[Row], budget: str, policy: str) -> Tally:
@@ -75,19 +104,16 @@ def _percent(share: float) -> str:
     return f"{round(100 * share, 1):g}%"
 
 
-def _trace(runs: Sequence[Run]) -> Chart:
-    """The size of each request of the run with the most calls under pressure."""
-    longest = max(runs, key=lambda run: run.tally.pressed_calls)
-    series = {
-        run.policy: list(enumerate(run.request_tokens, start=1)) for run in runs if run.recording == longest.recording
-    }
+def _trace(ours: Run, runs: Sequence[Run]) -> Chart:
+    """The size of each request of one recording, under each policy."""
+    series = {run.policy: list(enumerate(run.request_tokens, start=1)) for run in runs}
     return Chart(
-        title=f"Tokens in each request: {tables.short_name(longest)}, {longest.budget}",
+        title=f"Tokens in each request: {ours.budget}",
         series=series,
-        x_ticks={x: f"{x:g}" for x in round_ticks(max(longest.tally.calls, 5))},
+        x_ticks={x: f"{x:g}" for x in round_ticks(max(ours.tally.calls, 5))},
         y_label=lambda y: f"{y / 1000:g}k",
         x_title="model call",
-        rules=[(longest.window_tokens, "window"), (longest.high_tokens, "high mark")],
+        rules=[(ours.window_tokens, "window"), (ours.high_tokens, "high mark")],
         dots=False,
         width=920,
     )

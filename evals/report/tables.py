@@ -46,6 +46,20 @@ COLUMNS: dict[str, Callable[[Tally], str]] = {
 }
 
 
+COUNTS: dict[str, Callable[[Tally], tuple[int, int]]] = {
+    "broken calls": lambda tally: (tally.broken_calls, tally.pressed_calls),
+    "lost changes": lambda tally: (tally.lost_changes, tally.changes),
+    "unanswered requests": lambda tally: (tally.unanswered_requests, tally.person_requests),
+    "needs missed": lambda tally: (tally.missed_needs, tally.needs),
+}
+
+
+def counts(column: str, tally: Tally) -> str:
+    """What stands behind a percentage, or empty."""
+    part, whole = COUNTS[column](tally) if column in COUNTS else (0, 0)
+    return f"{part:,} of {whole:,}" if whole else ""
+
+
 def summary_table(rows: Sequence[Row], *, narrow: bool = False) -> Table:
     """A column with nothing to measure is left out. `narrow` is for a terminal of 80 columns."""
     total = Tally.total(row.tally for row in rows)
@@ -57,17 +71,20 @@ def summary_table(rows: Sequence[Row], *, narrow: bool = False) -> Table:
         "scorer": total.scorer_cost_usd,
         "with no cache": 0,
     }
-    return _by_budget(rows, [name for name in COLUMNS if shown.get(name, True)])
+    return _by_budget(rows, [name for name in COLUMNS if shown.get(name, True)], with_counts=not narrow)
 
 
 def screenshot_table(rows: Sequence[Row]) -> Table:
     return _by_budget(rows, ["cost", "vs never", "with no cache", "cache reads", "cuts"])
 
 
-def _by_budget(rows: Sequence[Row], columns: Sequence[str]) -> Table:
+def _by_budget(rows: Sequence[Row], columns: Sequence[str], *, with_counts: bool = False) -> Table:
+    def cell(name: str, tally: Tally) -> str:
+        return f"{COLUMNS[name](tally)}\n{counts(name, tally) if with_counts else ''}".strip()
+
     groups: dict[str, list[list[str]]] = {}
     for row in rows:
-        groups.setdefault(row.budget, []).append([row.policy, *(COLUMNS[name](row.tally) for name in columns)])
+        groups.setdefault(row.budget, []).append([row.policy, *(cell(name, row.tally) for name in columns)])
     return Table(["policy", *columns], groups)
 
 
@@ -76,7 +93,9 @@ def source_table(runs: Sequence[Run]) -> Table:
     cells: dict[str, dict[str, list[str]]] = {}
     for source in dict.fromkeys(run.source for run in runs):
         for row in rows_of(run for run in runs if run.source == source):
-            cells.setdefault(row.budget, {}).setdefault(source, [source]).append(percent(row.tally.broken_share))
+            cells.setdefault(row.budget, {}).setdefault(source, [source]).append(
+                f"{percent(row.tally.broken_share)}\n{counts('broken calls', row.tally)}".strip()
+            )
     policies = dict.fromkeys(run.policy for run in runs)
     return Table(["source", *policies], {budget: list(rows.values()) for budget, rows in cells.items()})
 

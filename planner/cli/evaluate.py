@@ -124,12 +124,12 @@ def advise(
 def _publish(report: Report, failures: list[str], html: Path | None, as_json: bool) -> None:
     from eviction_planner.evals.report.accounts import evaluation_account
 
+    if html:  # first, since a reader such as `head` may close the output and so end the command
+        _write_page(html, report, failures)
     if as_json:
         print_json({"failures": failures, **report.model_dump()})
     else:
         _show(evaluation_account(report))
-    if html:
-        _write_page(html, report, failures)
     for failure in failures:
         warn(f"Threshold not met. {failure}")
     if failures:

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import pytest
@@ -7,6 +10,7 @@ from typer.testing import CliRunner
 from eviction_planner import Planner
 from eviction_planner.cli.main import app
 from support.harness import fit_each_call
+from support.scorer import ScriptedScorer
 
 HOSTILE = "<img src=x onerror=alert(1)> [bold]{{ 7 * 7 }} \x1b[31m \ud83d"
 
@@ -92,6 +96,42 @@ def test_the_page_has_charts_loads_nothing_and_shows_a_runs_text_as_text(run_fil
         assert r"<img src=x onerror=alert(1)> [bold]{{ 7 * 7 }} \x1b[31m \ud83d" in shown
     assert "Threshold not met" in page.text
     assert "INV-0" in page.text
+
+
+def test_the_page_opens_with_a_conclusion_and_has_the_counts_and_a_view_of_each_run(run_file, tmp_path):
+    (other := tmp_path / "other.json").write_text(json.dumps(json.loads(run_file.read_text())[:21]))
+    result = evict("eval", run_file, other, "--share", 0.25, "--json", "--html", tmp_path / "report.html")
+    tally = json.loads(result.stdout)["summary"][0]["tally"]
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    counts = f"{tally['broken_calls']} of {tally['pressed_calls']}"
+    assert page.text.index(f"the planner broke {counts} calls") < page.text.index("at a glance")
+    assert f"{tally['broken_share']:.1%}{counts}" in page.text
+    assert page.tags.count("details") == 2
+
+
+def test_where_no_run_reached_the_mark_nothing_is_claimed_and_a_threshold_fails(run_file, tmp_path):
+    result = evict("eval", run_file, "--context-limit", 10**5, "--max-broken", 0.1, "--html", tmp_path / "report.html")
+    assert (result.exit_code, "could not be measured" in result.stderr) == (3, True)
+    text = " ".join(Page((tmp_path / "report.html").read_text(encoding="utf-8")).text.split())
+    assert "Broken calls - " in text
+    assert "says nothing about eviction" in text
+
+
+def test_a_scorer_that_failed_at_every_cut_is_not_said_to_have_scored(run_file):
+    with ScriptedScorer(then="not JSON") as scorer:
+        pairs = [part for name, value in scorer.settings().items() for part in ("--set", f"{name}={value}")]
+        said = evict("eval", run_file, "--share", 0.75, *pairs).stdout
+    assert "failed at every cut" in said
+    assert "Scored by" not in said
+
+
+def test_the_page_is_written_although_the_reader_of_the_output_has_gone(run_file, tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-c", "from eviction_planner.cli.main import app; app()", "eval", run_file]
+    subprocess.run([*command, "--share", "0.9", "--html", tmp_path / "report.html"], stdout=writing, check=False)
+    os.close(writing)
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").endswith("</html>")
 
 
 def test_advice_is_given_for_each_model(run_file):
