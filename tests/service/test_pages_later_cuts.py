@@ -97,7 +97,7 @@ def test_signing_out_ends_that_cookie_on_every_replica_and_no_other(service, sta
     service.http.post("/sign-out")
     for cookies, status in ((ended, 401), (other, 200)):
         replica.http.cookies = cookies
-        assert replica.http.get("/v1/reviews").status_code == status
+        assert replica.http.get("/v1/tasks").status_code == status
 
 
 def test_approving_a_review_that_went_stale_says_so_and_leads_to_the_current_one(service):

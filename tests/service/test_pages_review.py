@@ -149,7 +149,7 @@ def test_more_than_a_thousand_edits_survive_turning_pages(service):
 
 
 def test_a_giant_item_shows_its_start_and_opens_whole_as_plain_text(service):
-    giant = histories.prose("giant", 1500)
+    giant = histories.prose("giant", 3000)
     history = [OPENING, *histories.tool_round("chat", 99, giant), *histories.tool_loop("chat", 3)]
     page = Page(service, f"/reviews/{review_of_cut(service.planner, history)}")
     assert len(page.response.text) < len(giant) / 3

@@ -15,6 +15,7 @@ from eviction_planner.core.fates.shown import loses_text, pieces_in
 from eviction_planner.core.plan import PlanDraft
 from eviction_planner.core.review.previews import applied, preview_of, stored_proposal, with_fates
 from eviction_planner.core.review.proposal import Draft, Proposal
+from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import CutRecord, Kind
 from eviction_planner.schemas.digest import Passage, position_of
 from eviction_planner.schemas.errors import InvalidDecision
@@ -117,7 +118,7 @@ class Reviews:
             preview = preview.model_copy(update={"side_effects": effects, "lifted": tuple(edits.lift)})
         return proposal, preview, account
 
-    def _informed(self, review: Review, edits: Edits, proposed: Account, carried: dict[str, list[str]]) -> Edits:
+    def _informed(self, review: Review, edits: Edits, proposed: Account, carried: Json) -> Edits:
         """With what it takes the store to know, so that deciding again stays pure."""
         named = {name.partition(":")[0] for name in (*edits.keep, *edits.evict)}
         named |= {item_id for name in named for item_id in carried.get(name, ())}
