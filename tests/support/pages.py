@@ -74,7 +74,9 @@ class Page(HTMLParser):
 
     def lines(self, *fates):
         """The text of the lines that are shown with these fates."""
-        rows = re.findall(r'class="line (?!gap)(\w+)">.*?<span class="words">(.*?)</span>', self.response.text, re.DOTALL)
+        rows = re.findall(
+            r'class="line (?!gap)(\w+)">.*?<span class="words">(.*?)</span>', self.response.text, re.DOTALL
+        )
         return unescape(" ".join(re.sub("<.*?>", "", words) for fate, words in rows if fate in fates))
 
     @property

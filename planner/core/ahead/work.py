@@ -10,7 +10,6 @@ from eviction_planner.core.cut.room import Room
 from eviction_planner.core.digest.spine import SpineDraft
 from eviction_planner.core.inventory.cut_input import CutInput
 from eviction_planner.core.inventory.item import Item
-from eviction_planner.core.recall.bring_back import struck_items
 from eviction_planner.core.scoring.local import LocalScorer
 from eviction_planner.core.scoring.oldest import OldestFirstScorer
 from eviction_planner.core.scoring.scorer import Plan
@@ -34,7 +33,7 @@ def unread(store: Store, preparation: Preparation, cut_input: CutInput) -> list[
         return []
     end = preparation.seen.length
     positions = range(max(digest.checkpoint_position + 1, end - _MOST_UNREAD_MESSAGES), end)
-    barred = struck_items(store, preparation.task_id)
+    barred = cut_input.conditions.standing.evict
     blocks = [each for each in store.blocks_at(preparation.task_id, cut_id, positions) if each.item_id not in barred]
     most_characters = _CHARACTERS_A_TOKEN * cut_input.conditions.limits.high_tokens
     fitting = sum(total <= most_characters for total in accumulate(len(each.text) for each in reversed(blocks)))

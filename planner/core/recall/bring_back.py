@@ -42,9 +42,3 @@ class Recaller:
         archive = Archive(self._store, task.id, cut_ids, barred, barred_voices=("harness", "system"))
         answer = answer_for(archive, branch.messages)
         return answer and Addition(task, answer, self._settings, self._store, limits)
-
-
-def struck_items(store: Store, task_id: str) -> set[str]:
-    """The ids of those that a reviewer evicted, which never come back unasked."""
-    decisions = (review.decision for review in store.reviews(status="approved", task_id=task_id))
-    return {item_id for decision in decisions if decision for item_id in decision.evict}
