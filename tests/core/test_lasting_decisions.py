@@ -73,6 +73,17 @@ def test_a_line_of_an_earlier_cut_is_listed_when_it_leaves_and_can_be_kept_for_g
     assert ward.next_review().standing.lines == ()
 
 
+@pytest.mark.parametrize("lines", range(205, 260, 6))
+def test_what_was_kept_never_stops_a_task_whose_newest_result_fills_the_window(ward, planner_for, lines):
+    line = next(line for line, fate in ward.next_review().items[4].pieces if fate == "leaves")
+    ward.approve(keep=["m1", line_id_of(line)])
+    ward.planner = planner_for()
+    ward.calls("read", {"path": "ledger"}, prose("ledger", lines))
+    ward.reads()
+    assert ALLERGY in next(ward.after_each_cut())
+    assert line.text.strip().splitlines()[0] in ward.sent
+
+
 def test_what_was_evicted_is_not_quoted_or_brought_back_until_it_is_lifted(ward):
     def is_brought_back():
         ward.replies("Done.")

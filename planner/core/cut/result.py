@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from eviction_planner.core.cut import reshape
@@ -15,7 +16,7 @@ from eviction_planner.core.inventory.item import Item
 from eviction_planner.core.scoring.session import ScorerResults
 from eviction_planner.core.watch import Load, refusal
 from eviction_planner.schemas.cuts import Action, Event, Standing, event_of
-from eviction_planner.schemas.digest import Digest, EntryKind, Passage
+from eviction_planner.schemas.digest import Checkpoint, Digest, EntryKind, Passage
 
 _SPINE_RULES: dict[EntryKind, str] = {
     "outcome": "the digest says how the request ended",
@@ -45,11 +46,23 @@ class CutResult:
         if not allocation.room.moves_digest:
             return self.cut_input.conditions.digest
         has_place = allocation.digest_tokens > 0 or (self._carriers.all and self.standing.lines)
-        sent = self.selection.within(allocation.digest_tokens, checkpoint) if has_place else Digest()
+        sent = self._sendable(checkpoint) if has_place else Digest()
         if allocation.carried_tokens == allocation.digest_tokens:
             return sent
         unsqueezed = self.selection.within(allocation.carried_tokens, checkpoint)
         return sent.model_copy(update={"unsqueezed": unsqueezed, "memory": {}})
+
+    def _sendable(self, checkpoint: Checkpoint | None) -> Digest:
+        """Lines that were kept earlier sit out a cut that they would take over the limit. They return at the next."""
+        room, budget_tokens = self.allocation.room, self.allocation.digest_tokens
+        digest = self.selection.within(budget_tokens, checkpoint)
+        if not self.standing.lines or self._kept.edited or self.cut_input.edits_digest:
+            return digest
+        free_tokens = room.limits.limit_tokens - self._kept.tokens + room.reserved_tokens
+        if (over_tokens := self._carriers.tokens(digest) - free_tokens) > 0:
+            digest = self.selection.within(max(budget_tokens - over_tokens, 0), checkpoint)
+        fits = self._carriers.tokens(digest) <= free_tokens
+        return digest if fits else replace(self.selection, kept=()).within(budget_tokens, checkpoint)
 
     @cached_property
     def standing(self) -> Standing:
@@ -163,7 +176,7 @@ class CutResult:
             rule = "it only carried the last digest"
         elif action != "kept" and item not in kept.edited:
             rule = kept.batch.rules.get(item, rule)
-        if any(line.position == item.position for line in self.standing.lines):
+        if action != "evicted" and any(line.position == item.position for line in self.standing.lines):
             rule = f"{rule}; a reviewer kept lines of it"
         had, has = (
             sum(len(each.message.reasoning) for each in form) for form in (item.messages, kept.stays.get(item, []))

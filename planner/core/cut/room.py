@@ -10,7 +10,7 @@ _LARGE_NEWEST_SHARE = 0.52
 """Of the room. Beside a larger newest round no cut reaches the low mark, so the cut waits if the request still fits."""
 _NEWEST_SHARE = 0.25
 """Of the limit, what reviewers' decisions must leave to the newest round."""
-_LABEL_TOKENS = 16
+_LABEL_TOKENS, _CARRIER_TOKENS = 16, 150
 KEPT_EARLIER = "a reviewer kept it at an earlier cut"
 
 
@@ -29,6 +29,8 @@ class Room:
             if item.immutable:
                 floor.hold(item, floor.calls_only(item), "IMMUTABLE")
         self.newest = [item for item in reversed(cut_input.items) if "newest" in item.tags]
+        self.reserved_tokens = 0
+        """Of the floor, what is set aside for the lines that reviewers kept."""
         self._hold_standing()
         self.tokens = self.limits.room_tokens(floor.tokens)
         self.keep_tokens = int(cut_input.settings.low_watermark * self.tokens)
@@ -40,8 +42,10 @@ class Room:
             return
         newest_tokens = floor.price_of_all_tokens({item: floor.whole(item) for item in self.newest})
         within_tokens = self.limits.limit_tokens - min(newest_tokens, _NEWEST_SHARE * self.limits.limit_tokens)
-        if self.moves_digest:
-            floor.tokens += sum(cut_input.counter.text(each.text) + _LABEL_TOKENS for each in standing.lines)
+        if self.moves_digest and standing.lines:
+            line_tokens = sum(cut_input.counter.text(each.text) + _LABEL_TOKENS for each in standing.lines)
+            self.reserved_tokens = int(min(line_tokens + _CARRIER_TOKENS, max(within_tokens - floor.tokens, 0)))
+            floor.tokens += self.reserved_tokens
         for item in (item for item in reversed(cut_input.items) if item.item_id in standing.keep):
             if not floor.keep(item, within_tokens, KEPT_EARLIER):
                 floor.rules[item] = f"{KEPT_EARLIER}, but it can no longer stay whole"
