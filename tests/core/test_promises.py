@@ -43,7 +43,9 @@ in_every_run = pytest.mark.parametrize("run", CASES)
 
 def in_every_seventh_run(first):
     """For a property that needs replays of its own. Each such share holds every format and every style."""
-    return pytest.mark.parametrize("run", CASES[first::7])
+    share = CASES[first::7]
+    gemini = [case for case in CASES if case.values[0].dialect.native == "gemini"]  # too few to reach every share
+    return pytest.mark.parametrize("run", share if any(case in share for case in gemini) else [*share, gemini[0]])
 
 
 @pytest.fixture
