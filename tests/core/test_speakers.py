@@ -64,7 +64,7 @@ def test_the_scorer_is_told_what_the_person_asks_for_now(planner_for, opening):
             agent.hears(request)
             agent.reads()
             agent.replies("Very well.")
-        agent.hears("go on")
+        agent.hears("Only May.")
         next(agent.after_each_cut())
     goal = scorer.prompts[0].text.partition("The first request:\n")[2]
-    assert goal.startswith(f"{first}\n\nThe latest request, which may amend or replace it:\n{latest}")
+    assert goal.startswith(f"{first}\n\nThe latest turns, which may amend or replace it:\n\n{latest}\n\nOnly May.")

@@ -12,7 +12,8 @@ _OPENINGS_SHARE = 0.1
 _CHARACTERS_A_TOKEN = 4
 _SHORTEST_OPENING_CHARACTERS, _LONGEST_OPENING_CHARACTERS = 70, 500
 _REQUEST_CHARACTERS = 40
-"""A shorter turn, such as "hi" or "go on", does not say what the task is."""
+"""A shorter turn, such as "hi" or "go on", may not say what the task is, so the longer one before it is given too."""
+_SHORT_TURNS = 3
 _SAME_TURN_SHARE = 0.75
 _COMPARED_TURNS = 40
 
@@ -46,12 +47,18 @@ def opening_characters(asked: Sequence[Exchange], keep_tokens: int) -> int:
 def current_task(items: Sequence[Item]) -> str:
     """What the person is asking for now. A later request may only amend the first, so that is given too."""
     said = [turn.said for turn, _ in exchanges(items)]
-    requests = [text for text in said if len(text.encode(errors="replace")) >= _REQUEST_CHARACTERS] or said[-1:]
-    if len(said) > 1 and requests[0] is not said[0] and len(said[0].split()) > 2:
-        requests.insert(0, said[0])
-    if len(requests) < 2:
-        return "".join(requests)
-    return f"The first request:\n{requests[0]}\n\nThe latest request, which may amend or replace it:\n{requests[-1]}"
+    first = next((index for index, text in enumerate(said) if _is_long(text) or len(text.split()) > 2), 0)
+    latest = max((index for index, text in enumerate(said) if _is_long(text)), default=first)
+    later = [*said[latest : latest + (latest > first)], *said[max(first, latest) + 1 :][-_SHORT_TURNS:]]
+    if not later:
+        return "".join(said[first : first + 1])
+    return "\n\n".join(
+        [f"The first request:\n{said[first]}", "The latest turns, which may amend or replace it:", *later]
+    )
+
+
+def _is_long(text: str) -> bool:
+    return len(text.encode(errors="replace")) >= _REQUEST_CHARACTERS
 
 
 def repeated(turns: Sequence[Item]) -> set[Item]:
