@@ -58,6 +58,14 @@ def test_a_change_that_failed_deep_inside_its_result_says_so(agent, wrap):
     assert in_order(sent, "S-31", 'result": "error')
 
 
+def test_the_sentence_that_led_to_a_change_stays_with_it(agent):
+    chatter = "I hope that you are well and that the ward is quiet. " * 4
+    agent.calls("read_mail", {"number": 1}, f"{chatter}I cannot work shift SH-3107 as my train is cancelled. {chatter}")
+    agent.calls("cancel_shift", {"shift": "SH-3107"}, "cancelled")
+    for sent in agent.after_each_cut():
+        assert "my train is cancelled" in sent
+
+
 def test_a_sure_change_outlasts_any_number_of_guessed_ones(planner_for):
     agent = Agent(planner_for())
     agent.calls("cancel_shift", {"shift": "S-31"}, "cancelled")

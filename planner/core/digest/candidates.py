@@ -20,9 +20,18 @@ class CandidateLines:
     """Every line that is known, once, in the order of the history."""
 
     def __init__(
-        self, evidence: Evidence, leaving: Collection[int], recalled: Sequence[Passage], shown: Sequence[Passage] = ()
+        self,
+        evidence: Evidence,
+        leaving: Collection[int],
+        recalled: Sequence[Passage],
+        shown: Sequence[Passage],
+        targets: Collection[str],
     ) -> None:
-        """`shown` is what the request holds anyway of the items at `leaving` or gone: in place, or in the spine."""
+        """`shown` is what the request holds anyway of the items at `leaving` or gone: in place, or in the spine.
+
+        `targets` are what the spine's changes were made to.
+        """
+        self.targets = targets
         self.evidence, self.vocabulary, live = evidence, evidence.vocabulary, evidence.table
         known = {passage.block_id for passage in live.passages}
         recalled = [whole for each in merged(recalled) if (whole := from_a_record(each)).text]

@@ -44,6 +44,15 @@ class Features:
         """For each line, 1 for each term of the task or of a person that it alone holds, and less for shared ones."""
         return self._held.total((self._asked & self._topical & (self._vocabulary.kinds == kind)) * self.rarity**3)
 
+    def grounds(self) -> Flags:
+        """The sentences in which the agent first met the id that one of its changes names. They say what it was for."""
+        table, count = self._table, len(self._vocabulary)
+        first = -table.matrix.most(-np.arange(len(table)), count, -len(table))
+        is_target = self._vocabulary.among(self.candidates.targets) & self._is_literal & (first < len(table))
+        is_prose = np.array([not (is_records(each) or is_code(each.text)) for each in table.passages], bool)
+        grounds: Flags = flagged(first[is_target], len(table)) & table.spoken_by("result") & is_prose[table["passage"]]
+        return grounds
+
     @cached_property
     def of_lines(self) -> Columns:
         return self._content() | self._use() | self._subject() | self._place()

@@ -98,6 +98,7 @@ _ANSWER_WORTH = 0.05
 _NAMED_LITERAL_WORTH = 0.025
 _NAMED_WORD_WORTH = 0.003
 """For the one line that holds something that a person named. That is too rare in recordings to be fitted."""
+_GROUNDS_WORTH = 0.1
 _OWN_SHARE = 0.3
 """Of a line's worth to a reader, what it keeps when other lines show all its terms."""
 
@@ -133,4 +134,4 @@ def worth(candidates: CandidateLines) -> Worth:
     shares = features.rarity[news.terms] / news.total(features.rarity)[news.rows]
     named = _NAMED_LITERAL_WORTH * features.naming(Kind.LITERAL) + _NAMED_WORD_WORTH * features.naming(Kind.WORD)
     of_news = values[news.terms] + (1 - _OWN_SHARE) * meanings[news.rows] * shares
-    return Worth(news, of_news, _OWN_SHARE * meanings + named)
+    return Worth(news, of_news, _OWN_SHARE * meanings + named + _GROUNDS_WORTH * features.grounds())

@@ -81,7 +81,8 @@ class Selection:
         return self._quoting(digest, [*digest.excerpts, *(each for each in passages if each.block_id not in whole)])
 
     def candidates(self, base: Digest) -> CandidateLines:
-        return CandidateLines(self.evidence, self.leaving, self.recalled, [*self.in_place, *base.excerpts])
+        targets = {entry.target for entry in base.spine.entries if entry.kind == "change"}
+        return CandidateLines(self.evidence, self.leaving, self.recalled, [*self.in_place, *base.excerpts], targets)
 
     def _with_lines(self, base: Digest, budget_tokens: int) -> Digest:
         candidates = self.candidates(base)
