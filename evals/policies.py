@@ -8,6 +8,7 @@ from typing import Protocol
 from eviction_planner.core.formats.markers import ANTHROPIC_MARKER, marker_paths
 from eviction_planner.core.formats.parsed import ParsedMessage
 from eviction_planner.core.formats.plain import replaced
+from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.watch import UNCALIBRATED, limits_for
 from eviction_planner.evals.meter import Meter
@@ -19,8 +20,8 @@ from eviction_planner.schemas.settings import Settings
 
 REPLAY_TASK = "replay"
 CLEARED = "[cleared]"
-_NO_PLACE_FOR_MARKERS = {("anthropic", "responses"), ("openai", "anthropic")}
-"""Styles of cache, and the format that cannot ask for them. Such a run would reach that model in another format."""
+_MARKED_STYLES = {"anthropic", "openai"}
+"""Styles of cache that a request asks for. A run whose format cannot do so would reach that model in another format."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,7 @@ class Planned:
             self._entries = [*self._entries, *newest]
             return Sent(self._entries, refusal=str(error))
         self._entries = [meter.entry(message) for message in fit.messages]
-        if (meter.facts.cache.style, recording.format) in _NO_PLACE_FOR_MARKERS:
+        if meter.facts.cache.style in _MARKED_STYLES - {*FORMATS[recording.format].cache_styles}:
             marked = _usual_markers(meter, self._planner.settings, len(self._entries), len(newest))
         else:
             marked = self._markers_in(fit.request)
@@ -152,12 +153,13 @@ class MaskResults(Never):
             self._drop_oldest(self._low_tokens)
 
     def _cleared(self, entry: ParsedMessage) -> ParsedMessage:
+        form = FORMATS[self._meter.recording.format]
         paths = [result.path for result in entry.message.results if result.path]
         if entry.message.role == "user" and (entry.message.media or not self._meter.recording.uses_tools):
-            paths = [("content",)]
+            paths = [(form.content_field,)]
         message = entry.raw
         for path in paths:
-            message = replaced(message, path, CLEARED)
+            message = replaced(message, path, form.text_at(message, path, CLEARED))
         return entry if message == entry.raw else self._meter.entry(message)
 
 
