@@ -14,13 +14,10 @@ from langchain_core.messages import (
 )
 
 from eviction_planner.core.fit import Fit
-from eviction_planner.core.formats.base import program_of
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.integrations import chat
+from eviction_planner.integrations.langchain_blocks import to_block, to_calls
 from eviction_planner.schemas.base import Json
-
-_CALL_BLOCKS = ("tool_use", "tool_call", "function_call", "custom_tool_call", "invalid_tool_call")
-_MEDIA_BLOCKS = ("image", "audio", "video", "file")
 
 
 def fields(message: AnyMessage) -> object:
@@ -38,7 +35,7 @@ def blocks_of(message: BaseMessage) -> Sequence[str | Json]:
 
 
 def to_dict(message: AnyMessage) -> Json:
-    blocks = [_block(block) for block in blocks_of(message)]
+    blocks = [to_block(block) for block in blocks_of(message)]
     if isinstance(message, ToolMessage):
         return chat.message("tool", blocks, tool_call_id=message.tool_call_id, is_error=message.status == "error")
     if isinstance(message, AIMessage):
@@ -50,43 +47,7 @@ def to_dict(message: AnyMessage) -> Json:
 
 
 def _calls(message: AIMessage) -> list[Json]:
-    uses = [block | (block.get("extras") or {}) for block in blocks_of(message) if isinstance(block, dict)]
-    callers = {use.get("call_id") or use.get("id"): use["caller"] for use in uses if program_of(use)}
-    parsed = [
-        chat.call(
-            call["id"], call["name"], json.dumps(call["args"], ensure_ascii=False, default=str), callers.get(call["id"])
-        )
-        for call in message.tool_calls
-    ]
-    return parsed + [chat.call(call["id"], call["name"], call["args"] or "") for call in message.invalid_tool_calls]
-
-
-def _block(block: str | Json) -> Json | None:
-    """LangChain takes its own standard blocks, and those of any provider."""
-    if isinstance(block, str):
-        return chat.text(block)
-    kind, extras = block.get("type"), block.get("extras") or {}
-    if kind in _CALL_BLOCKS:
-        return None
-    if kind in ("text", "text-plain") and "text" in block:
-        return chat.text(block["text"])
-    if kind == "non_standard":
-        return _block(block["value"])
-    if kind == "server_tool_call":
-        return chat.server_call(block.get("id", ""), block.get("name", ""), block.get("args"))
-    if kind == "server_tool_result":
-        return chat.server_result(block.get("tool_call_id", ""), block.get("output"))
-    if kind == "reasoning":
-        visible = block.get("reasoning") or "\n".join(part.get("text", "") for part in block.get("summary") or ())
-        sealed = block | extras
-        return chat.thinking(visible, sealed.get("signature") or sealed.get("encrypted_content"))
-    for wire_format in FORMATS.values():
-        if media := wire_format.read_media(block, ()):
-            return chat.media(media.kind, media.source, media.detail)
-    if kind in _MEDIA_BLOCKS:
-        source = block.get("base64") or block.get("data") or block.get("url") or ""
-        return chat.media(kind, source, extras.get("detail"))
-    return {"type": kind} | {name: value for name, value in block.items() if name != "cache_control"}
+    return to_calls(blocks_of(message), message.tool_calls, message.invalid_tool_calls)
 
 
 def from_fit(fit: Fit, messages: Sequence[AnyMessage], dicts: Sequence[Json]) -> list[AnyMessage]:
@@ -119,7 +80,7 @@ def _edited(message: AnyMessage, sent: Json) -> AnyMessage:
         calls = [call for call in message.tool_calls if call["id"] not in gone]
         blocks = [each for each in blocks_of(message) if isinstance(each, str) or each.get("id") not in gone]
         message = message.model_copy(update={"tool_calls": calls, "content": blocks})
-    match list(chat.carry_edits(blocks_of(message), _block, sent)):
+    match list(chat.carry_edits(blocks_of(message), to_block, sent)):
         case [str(text)]:
             return message.model_copy(update={"content": text})
         case pieces:
