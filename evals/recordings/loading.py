@@ -1,140 +1,186 @@
-"""From files and folders to recordings. Each native reader gives a request-shaped object, and one path reads that."""
+"""From files and folders to recordings. What cannot be read is named, and does not stop the rest."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
-from eviction_planner.core.formats.documents import name_of, read_json, split_request
+from eviction_planner.core.formats.documents import name_of, read_json
 from eviction_planner.core.formats.markers import unmarked
-from eviction_planner.core.formats.registry import format_of
-from eviction_planner.evals.recordings.atif import read_atif
-from eviction_planner.evals.recordings.claude_code import is_claude_code, read_claude_code
-from eviction_planner.evals.recordings.recording import REQUEST_FIELDS, Question, Recording
-from eviction_planner.evals.recordings.rollout import read_rollout
-from eviction_planner.evals.recordings.swe_agent import read_mini_swe_agent, read_swe_agent
+from eviction_planner.evals.recordings.calls import Call, call_of, notes_of
+from eviction_planner.evals.recordings.joining import CallLog
+from eviction_planner.evals.recordings.kinds import NotARecording, read_document
+from eviction_planner.evals.recordings.recording import Question, Recording, prompt_fields
 from eviction_planner.schemas.base import Json, first_problem
 from eviction_planner.schemas.errors import InvalidHistory, PlannerError
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
-_KNOWN = "a list of messages, a request, ATIF, SWE-agent, mini-swe-agent, Claude Code or a Responses rollout"
-
-
-class NotARecording(InvalidHistory):
-    """The file is sound, but holds no run with a model call."""
 
 
 @dataclass
 class Loaded:
     recordings: list[Recording] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    """Sentences about the files in a folder that hold no run."""
+    """Sentences about the files, entries and runs that were passed over."""
 
 
-def load(paths: Iterable[Path]) -> Loaded:
-    """Reads files, and folders at any depth. A damaged file is an error wherever it lies."""
+def load(paths: Iterable[Path], prompt_from: Path | None = None) -> Loaded:
+    """Reads files, and folders at any depth. Each path that is given must hold a run that can be replayed.
+
+    `prompt_from` holds a request, whose tools and system prompt go to the runs that have none.
+    """
     loaded = Loaded()
-    for path in paths:
-        if not path.is_dir():
-            loaded.recordings += read_file(path)
-            continue
-        found_before = len(loaded.recordings)
-        files = sorted(filter(Path.is_file, path.rglob("*")))
-        if others := [file for file in files if not _is_named_like_a_recording(file)]:
-            more = f" and {len(others) - 1:,} more" if others[1:] else ""
-            loaded.skipped.append(f"{others[0]}{more}: not named like a recording.")
-        for file in filter(_is_named_like_a_recording, files):
-            try:
-                loaded.recordings += read_file(file)
-            except NotARecording as error:
-                loaded.skipped.append(str(error))
-        if len(loaded.recordings) == found_before:
-            raise InvalidHistory(f"{path} holds no recording. Files should end in {', '.join(SUFFIXES)} or .gz.")
+    given = {path: _files_in(path, loaded.skipped) if path.is_dir() else [path] for path in paths}
+    files = [*dict.fromkeys(chain.from_iterable(given.values()))]
+    reading = _Reading()
+    for file in files:
+        reading.add(file)
+    runs = reading.finish()
+    recordings = {file: _recordings(file, runs[file], reading.problems[file]) for file in files}
+    for path, own in given.items():
+        is_joined = path in reading.joined and not runs[path]
+        if not (is_joined or any(recordings[file] for file in own)):
+            raise _nothing_in(path, [problem for file in own for problem in reading.problems[file]])
+    loaded.recordings += chain.from_iterable(recordings.values())
+    if prompt_from:
+        donor = _prompt_in(prompt_from)
+        loaded.recordings = [each.with_prompt_of(donor) for each in loaded.recordings]
+    loaded.skipped += [_told(problems) for problems in reading.problems.values() if problems]
     return loaded
+
+
+def read_file(path: Path) -> list[Recording]:
+    return load([path]).recordings
+
+
+def read_requests(path: str | Path) -> list[Json]:
+    """The runs of one file, each as a request. A reader's remarks are in each one's `notes`."""
+    reading = _Reading()
+    reading.add(file := Path(path))
+    runs, problems = reading.finish()[file], reading.problems[file]
+    if not runs:
+        raise problems[0]
+    for run in runs if problems else ():
+        run.note(f"Skipped {_told(problems)}")
+    return [{"messages": run.messages} | run.fields for run in runs]
+
+
+def _prompt_in(path: Path) -> Recording:
+    run = call_of(max(read_requests(path), key=lambda request: len(prompt_fields(request))))
+    recording = Recording(str(path), run.messages, run.format, prompt_fields(run.fields))
+    if not (recording.fields or any(message.role == "system" for message in recording.read[:1])):
+        raise InvalidHistory(f"{path} holds no tools and no system prompt. Give a request that the agent sent.")
+    return recording
+
+
+class _Reading:
+    """Requests are joined across the files of a folder, since a log may be rotated, or have a file for each call."""
+
+    def __init__(self) -> None:
+        self.problems: dict[Path, list[PlannerError]] = defaultdict(list)
+        self.joined: set[Path] = set()
+        """The files that gave a call. Its run is named after the file that holds the first."""
+        self._runs: dict[Path, list[Call]] = defaultdict(list)
+        self._logs: dict[Path, CallLog] = defaultdict(CallLog)
+
+    def add(self, file: Path) -> None:
+        name, problems = name_of(file), self.problems[file]
+        try:
+            document = read_json(file)
+        except InvalidHistory as error:
+            problems.append(error)
+            return
+        with _noting(name, problems):
+            found = read_document(document)
+            self._runs[file] += found.runs
+            log = self._logs[file if any(call.is_whole for call in found.calls.values()) else file.absolute().parent]
+            for number, call in found.calls.items():
+                with _noting(f"{name}, entry {number}" if len(found.calls) > 1 else name, problems):
+                    log.add(call, str(file))
+                    self.joined.add(file)
+            problems += [InvalidHistory(f"{name}: {problem}") for problem in found.problems]
+
+    def finish(self) -> dict[Path, list[Call]]:
+        for log in self._logs.values():
+            runs = [(Path(name), run) for name, run in log.runs()]
+            has_conversations = {file for file, run in runs if not run.is_lone}
+            lone = Counter(file for file, run in runs if run.is_lone and file in has_conversations)
+            for file, run in runs:
+                if not (run.is_lone and file in lone):
+                    self._runs[file].append(run)
+            for file, count in lone.items():
+                told = f"{name_of(file)}: {count:,} of its calls, which began no conversation, as for a title."
+                self.problems[file].append(NotARecording(told))
+        return self._runs
+
+
+def _files_in(folder: Path, skipped: list[str]) -> list[Path]:
+    files = sorted(filter(Path.is_file, folder.rglob("*")))
+    if others := [file for file in files if not _is_named_like_a_recording(file)]:
+        more = f" and {len(others) - 1:,} more" if others[1:] else ""
+        skipped.append(f"{others[0]}{more}: not named like a recording.")
+    return [*filter(_is_named_like_a_recording, files)]
 
 
 def _is_named_like_a_recording(file: Path) -> bool:
     """Hidden files are not: macOS puts a binary `._run.json` beside `run.json` in an archive."""
-    return not file.name.startswith(".") and file.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+    name = file.name.lower().removesuffix(".gz").removesuffix(".zst")
+    return not name.startswith(".") and name.endswith(SUFFIXES)
 
 
-def read_file(path: Path) -> list[Recording]:
-    requests = read_requests(path)
-    names = [str(path)] if len(requests) == 1 else [f"{path}#{n}" for n in range(1, len(requests) + 1)]
-    source = path.absolute().parent.name
-    with _naming(str(path)):
-        return [_recording(request, name, source) for request, name in zip(requests, names, strict=True)]
+def _nothing_in(path: Path, problems: list[PlannerError]) -> PlannerError:
+    if not path.is_dir():
+        return problems[0]
+    cause = _told(problems) if problems else f"Files should end in {', '.join(SUFFIXES)}, .gz or .zst."
+    return InvalidHistory(f"{path} holds no recording. {cause}")
 
 
-def read_requests(path: str | Path) -> list[Json]:
-    """A file holds one run, or in JSON Lines one run on each line. A reader's remarks are in each one's `notes`."""
-    document = read_json(path)
-    with _naming(name_of(path)):
-        return _requests(document)
+def _told(problems: list[PlannerError]) -> str:
+    return f"{problems[0]} (And {len(problems) - 1:,} more.)" if problems[1:] else str(problems[0])
 
 
 @contextmanager
-def _naming(file: str) -> Iterator[None]:
+def _noting(name: str, problems: list[PlannerError]) -> Iterator[None]:
     try:
         yield
     except PlannerError as error:
-        raise type(error)(f"{file}: {error}") from None
+        problems.append(type(error)(f"{name}: {error}"))
     except ValidationError as error:
-        raise InvalidHistory(f"{file}: bad question. {first_problem(error)}.") from None
+        problems.append(InvalidHistory(f"{name}: bad question. {first_problem(error)}."))
     except KeyError as error:
-        raise InvalidHistory(f"{file}: an entry lacks the field {error}, which its format requires.") from None
-    except (TypeError, AttributeError, IndexError) as error:
-        raise InvalidHistory(f"{file}: a field has the wrong type for its format ({error}).") from None
+        problems.append(InvalidHistory(f"{name}: an entry lacks the field {error}, which its format requires."))
+    except (TypeError, AttributeError, IndexError, ValueError) as error:
+        problems.append(InvalidHistory(f"{name}: a field has the wrong type for its format ({error})."))
+    except RecursionError:
+        problems.append(InvalidHistory(f"{name} is nested too deeply."))
 
 
-def _requests(document: Any) -> list[Json]:
-    entries = document if isinstance(document, list) else [document]
-    objects = [entry for entry in entries if isinstance(entry, dict)]
-    if is_claude_code(objects):
-        return [read_claude_code(objects)]
-    if any("role" in entry for entry in objects):
-        return [{"messages": entries}]
-    runs = [_as_request(entry) if isinstance(entry, dict) else None for entry in entries]
-    if not any(runs):
-        raise NotARecording(f"not a recording. Expected {_KNOWN}.")
-    if None in runs:
-        raise InvalidHistory(f"entry {runs.index(None) + 1} is not a run, though others are.")
-    return [run for run in runs if run]
+def _recordings(file: Path, runs: list[Call], problems: list[PlannerError]) -> list[Recording]:
+    recordings = []
+    for number, run in enumerate(runs, start=1):
+        with _noting(name := f"{file}#{number}" if runs[1:] else str(file), problems):
+            recordings.append(_recording(run, name, file.absolute().parent.name))
+    return recordings
 
 
-def _as_request(document: Json) -> Json | None:
-    if str(document.get("schema_version")).startswith("ATIF"):
-        return read_atif(document)
-    if str(document.get("trajectory_format")).startswith("mini-swe-agent"):
-        return read_mini_swe_agent(document)
-    if "trajectory" in document and "history" in document:
-        return read_swe_agent(document)
-    if "responses_create_params" in document:
-        return read_rollout(document)
-    is_request = "messages" in document or isinstance(document.get("input"), list | str)
-    return document if is_request or isinstance(document.get("contents"), list) else None
-
-
-def notes_of(request: Json) -> tuple[str, ...]:
-    notes = request.get("notes")
-    return tuple(dict.fromkeys(map(str, notes))) if isinstance(notes, list) else ()
-
-
-def _recording(request: Json, name: str, source: str) -> Recording:
-    messages, rest = split_request(request)
-    fields = {key: rest[key] for key in REQUEST_FIELDS if rest.get(key)}
+def _recording(run: Call, name: str, source: str) -> Recording:
+    if response_id := run.fields.get("previous_response_id"):
+        raise InvalidHistory(f"it continues {response_id!r:.80}, which is not in the log. Log the responses too.")
     recording = Recording(
         name=name,
-        messages=[unmarked(message) if isinstance(message, dict) else message for message in messages],
-        format=format_of(messages, rest, rest.get("format")).name,
-        fields=fields,
+        messages=[unmarked(message) if isinstance(message, dict) else message for message in run.messages],
+        format=run.format,
+        fields=prompt_fields(run.fields),
         source=source,
-        questions=tuple(map(Question.model_validate, rest.get("questions") or ())),
-        notes=notes_of(request),
+        questions=tuple(map(Question.model_validate, run.fields.get("questions") or ())),
+        notes=notes_of(run.fields),
+        is_open=run.is_open,
     )
     if not recording.call_positions:
         raise NotARecording("it holds no reply from a model, so there is no call to replay.")
+    recording.check()
     return recording

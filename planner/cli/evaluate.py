@@ -30,6 +30,9 @@ Shares = Annotated[
     list[float] | None,
     typer.Option("--share", metavar="SHARE", help="How much of each run fits. Repeatable. By default 0.25, 0.5, 0.75."),
 ]
+PromptFrom = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A request whose tools and system prompt go to runs that lack them.")
+]
 Limits = Annotated[
     list[int] | None,
     typer.Option("--context-limit", min=1, metavar="TOKENS", help="One window for every run. Repeatable."),
@@ -53,6 +56,7 @@ def evaluate(
     min_cache_read: Annotated[float | None, _share(help="Fail below this share of input read from the cache.")] = None,
     min_answered: Annotated[float | None, _share(help="Fail below this share of questions answered.")] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write a report page.")] = None,
+    prompt_from: PromptFrom = None,
     as_json: AsJson = False,
     config: Config = None,
     pairs: Set = None,
@@ -77,7 +81,7 @@ def evaluate(
 
     # A configured window is sized for the user's own runs, and would hold any scenario whole.
     budgets = evaluation.budgets_for(shares or (), limits or (), settings.context_limit if paths else None)
-    recordings = _load(paths) if paths else scenarios(seed)
+    recordings = _load(paths, prompt_from) if paths else scenarios(seed)
     if answer_model and not any(recording.questions for recording in recordings):
         raise typer.BadParameter("None of these recordings has `questions`.", param_hint="--answer-model")
     examiner = Examiner(answer_model, answer_api_base, settings) if answer_model else None
@@ -93,6 +97,7 @@ def advise(
     ] = None,
     context_limit: ContextLimit = None,
     tolerance: Annotated[float, _share(help="The extra share of broken calls that a lower cost is worth.")] = 0.01,
+    prompt_from: PromptFrom = None,
     as_json: AsJson = False,
     config: Config = None,
     pairs: Set = None,
@@ -109,7 +114,7 @@ def advise(
         raise typer.BadParameter("Name at least one model.", param_hint="--model")
     for model in models:  # before the long work, and not after it
         window_of(facts_for(model), settings)
-    recordings = _load(paths)
+    recordings = _load(paths, prompt_from)
     with _progress(len(recordings) * len(models)) as advance:
         found = [advice.advise(recordings, each, settings, tolerance=tolerance, on_progress=advance) for each in models]
     if as_json:
@@ -149,10 +154,10 @@ def _study_screenshots(settings: Settings, as_json: bool) -> None:
         _show(screenshot_account(model, rows))
 
 
-def _load(paths: list[Path]) -> list[Recording]:
+def _load(paths: list[Path], prompt_from: Path | None) -> list[Recording]:
     from eviction_planner.evals.recordings.loading import load
 
-    loaded = load(paths)
+    loaded = load(paths, prompt_from)
     for skipped in loaded.skipped:
         warn(f"Skipped {skipped}")
     return loaded.recordings

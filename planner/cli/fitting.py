@@ -100,7 +100,8 @@ def _prepare(
     """The model is the flag's, else the file's, else that of the settings."""
     from eviction_planner.core.formats.documents import split_request
     from eviction_planner.core.planner import OWN_ARGUMENTS, Planner
-    from eviction_planner.evals.recordings.loading import notes_of, read_requests
+    from eviction_planner.evals.recordings.calls import notes_of
+    from eviction_planner.evals.recordings.loading import read_requests
     from eviction_planner.schemas.settings import Settings
 
     run, *others = read_requests(file)

@@ -1,5 +1,7 @@
 import gzip
 import json
+import re
+from compression import zstd
 
 import pytest
 
@@ -178,15 +180,28 @@ def test_a_folder_is_read_at_any_depth_and_the_files_passed_over_are_told_of(tmp
         (json.dumps(atif({"message": "from nobody"})), "lacks the field 'source'"),
         (json.dumps(atif({"source": "Agent"})), "the source 'Agent'"),
         (json.dumps(atif("a step")), "wrong type"),
-        (json.dumps([{"messages": [TASK, REPLY]}, {"score": 1}]), "entry 2 is not a run"),
+        (json.dumps([CHAT[2], TASK, REPLY]), r"messages\[0\] holds a result for 'c1'"),
+        (json.dumps([line("user", [result("c1")]), line("assistant", "Yes.")]), "holds a result for 'c1'"),
+        (json.dumps({"input": [FUNCTION_OUTPUT], "previous_response_id": "resp_1"}), "Log the responses too"),
         (json.dumps({"messages": [TASK], "questions": [{"question": "Why?"}]}), "answer: Field required"),
     ],
 )
-def test_a_damaged_file_stops_the_reading_even_in_a_folder(tmp_path, text, cause):
+def test_a_damaged_file_is_named_and_passed_over_in_a_folder_and_is_an_error_when_asked_for(tmp_path, text, cause):
     (tmp_path / "good.json").write_text(json.dumps([TASK, REPLY]))
     (tmp_path / "damaged.json").write_text(text)
+    loaded = load([tmp_path])
+    assert [each.name for each in loaded.recordings] == [str(tmp_path / "good.json")]
+    assert re.search(rf"damaged\.json.*{cause}", *loaded.skipped)
     with pytest.raises(InvalidHistory, match=rf"damaged\.json.*{cause}"):
-        load([tmp_path])
+        load([tmp_path / "damaged.json"])
+
+
+def test_a_damaged_entry_does_not_stop_the_other_runs_of_its_file(tmp_path):
+    entries = [{"messages": [TASK, {"role": "robot"}]}, {"messages": [TASK, REPLY]}, {"score": 1}]
+    (file := tmp_path / "runs.jsonl.zst").write_bytes(zstd.compress("\n".join(map(json.dumps, entries)).encode()))
+    loaded = load([tmp_path])
+    assert [each.messages for each in loaded.recordings] == [[TASK, REPLY]]
+    assert re.match(rf"{file}, entry 1: .*'robot'.* 1 more", *loaded.skipped)
 
 
 def test_a_path_that_was_asked_for_must_hold_a_run(tmp_path):

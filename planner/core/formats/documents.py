@@ -4,6 +4,7 @@ import gzip
 import json
 import sys
 import zlib
+from compression import zstd
 from contextlib import nullcontext
 from io import BytesIO
 from pathlib import Path
@@ -15,6 +16,7 @@ from eviction_planner.schemas.errors import InvalidHistory
 MAX_FILE_BYTES = 512 * 2**20
 _MESSAGES_FIELDS = ("messages", "input", "contents")
 _GZIP_MAGIC = b"\x1f\x8b"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 def name_of(path: str | Path) -> str:
@@ -22,14 +24,14 @@ def name_of(path: str | Path) -> str:
 
 
 def read_json(path: str | Path) -> object:
-    """One JSON value, or a list of them for JSON Lines. The file may be gzipped, and "-" is standard input."""
+    """One JSON value, or a list of them for JSON Lines. It may be in gzip or zstd, and "-" is standard input."""
     name = name_of(path)
     try:
         data = _read_bytes(path)
         if len(data) > MAX_FILE_BYTES:
             raise InvalidHistory(f"{name} is over the limit of {MAX_FILE_BYTES // 2**20} MB.")
         values = _parse(data.decode(json.detect_encoding(data), "surrogatepass"))
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
         raise InvalidHistory(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
     except UnicodeDecodeError as error:
         raise InvalidHistory(f"{name} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
@@ -45,6 +47,8 @@ def read_json(path: str | Path) -> object:
 def _read_bytes(path: str | Path) -> bytes:
     with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
         data = read_capped(file, MAX_FILE_BYTES)
+    if data.startswith(_ZSTD_MAGIC):
+        return read_capped(zstd.ZstdFile(BytesIO(data)), MAX_FILE_BYTES)
     return read_capped(gzip.GzipFile(fileobj=BytesIO(data)), MAX_FILE_BYTES) if data.startswith(_GZIP_MAGIC) else data
 
 

@@ -109,7 +109,7 @@ def _has_speaker(parsed: ParsedMessage) -> bool:
 
 
 @contextmanager
-def _blaming(index: int) -> Iterator[None]:
+def blaming(index: int) -> Iterator[None]:
     try:
         yield
     except Malformed as error:
@@ -117,7 +117,7 @@ def _blaming(index: int) -> Iterator[None]:
 
 
 def _copy(messages: Sequence[Any], index: int) -> Json:
-    with _blaming(index):
+    with blaming(index):
         raw = plain_copy(messages[index])
         if not isinstance(raw, dict):
             raise Malformed(f"is a {type(raw).__name__}. Pass an object with a `role`")
@@ -125,7 +125,7 @@ def _copy(messages: Sequence[Any], index: int) -> Json:
 
 
 def _read(raw: Json, index: int, form: Format) -> ParsedMessage:
-    with _blaming(index):
+    with blaming(index):
         return ParsedMessage(raw, form)
 
 
@@ -137,6 +137,6 @@ def _paired(pairing: Pairing, entries: list[ParsedMessage], first_index: int, fo
         if entries:
             pairing.finish(entries[-1].message)
     except Malformed:
-        with _blaming(index):
+        with blaming(index):
             raise
     return pairing
