@@ -44,6 +44,7 @@ class Policy(Protocol):
 def scratch_planner(settings: Settings) -> Planner:
     """A planner with the user's settings, but with a store in memory and nothing that would stop a replay."""
     given: Json = dict(settings) | {"store": "sqlite://", "review": False, "score_ahead": False}
+    given |= {"models": {}, "harnesses": {}}
     return Planner(**given | dict.fromkeys(("max_steps", "max_run_tokens", "max_run_cost")))
 
 

@@ -42,6 +42,7 @@ class TaskSummary(Frozen):
     pending_reviews: int
     spent_tokens: int
     spent_usd: float
+    parent_task_id: str | None = None
     unpriced_calls: int = 0
     """Those whose cost is not known, and so is not in `spent_usd`."""
 

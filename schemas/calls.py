@@ -84,6 +84,16 @@ class TaskRow(NamedTuple):
     """Calls and scorer requests."""
     calibrations: dict[str, Calibration]
     """By model."""
+    steps: int = 0
+    """As of its latest logged call."""
+
+
+class Spending(NamedTuple):
+    """What the caps of a run count."""
+
+    steps: int = 0
+    tokens: int = 0
+    usd: float = 0.0
 
 
 class Receipt(Frozen):
@@ -91,6 +101,8 @@ class Receipt(Frozen):
 
     task_id: str
     model: str
+    name: str | None = None
+    """What the request called that model, if it used an alias."""
     step: int
     request_hash: str
     cut_id: int | None

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
-from eviction_planner.schemas.base import Frozen, Json, first_problem
+from eviction_planner.schemas.base import FormatName, Frozen, Json, first_problem
 from eviction_planner.schemas.errors import InvalidSettings
 
 
@@ -114,11 +114,11 @@ class Settings(BaseSettings):
     """How many of that tool's newest results stay after such a cut."""
 
     max_steps: int | None = Field(default=None, gt=0)
-    """The most model turns in a task."""
+    """The most model turns in a task and its sub-agents."""
     max_run_tokens: int | None = Field(default=None, gt=0)
-    """The most input and output tokens in a task."""
+    """The most input and output tokens in a task and its sub-agents."""
     max_run_cost: float | None = Field(default=None, gt=0)
-    """The most US dollars in a task, the scorer's share included."""
+    """The most US dollars in a task and its sub-agents, the scorer's share included."""
 
     review: bool = False
     """Whether a person must approve each cut before it applies."""
@@ -129,8 +129,17 @@ class Settings(BaseSettings):
     memory_megabytes: int = Field(default=256, gt=0)
     """How much history text stays in memory. Tasks idle the longest are dropped first, and reload when called."""
 
+    models: dict[str, Json] = Field(default={}, repr=False)
+    """[A table of settings](deployment.md#settings-for-each-model-and-harness) for each model or deployment name."""
+    harnesses: dict[str, Json] = Field(default={}, repr=False)
+    """The same for each harness, by its name in `harness_tokens`."""
+
     upstream: str | None = Field(default=None, repr=False)
     """For `evict serve`: the provider's root URL. A request's path is appended to it. Without one there is no proxy."""
+    upstreams: dict[FormatName, str] = Field(default={}, repr=False)
+    """For `evict serve`: a root URL for each format that does not go to `upstream`."""
+    retain_days: float | None = Field(default=None, gt=0, le=36_500)
+    """For `evict serve`: it purges every task that has been idle for this long."""
     reviewer_tokens: dict[str, SecretStr] = {}
     """For `evict serve`: each reviewer's token, by name. Without any, a sign-in link is printed at start."""
     harness_tokens: dict[str, SecretStr] = {}
@@ -139,6 +148,10 @@ class Settings(BaseSettings):
     """For `evict serve`: its host names, beside loopback, its own address and `review_url`'s. Commas separate them."""
     max_body_megabytes: int = Field(default=128, gt=0)
     """For `evict serve`: the largest request body."""
+
+    @property
+    def has_cap(self) -> bool:
+        return bool(self.max_steps or self.max_run_tokens or self.max_run_cost)
 
     @field_validator("pin_tools", "write_tools", "read_tools", "watch_words", "allowed_hosts", mode="before")
     @classmethod
@@ -162,15 +175,22 @@ class Settings(BaseSettings):
         """Arguments outrank variables, which outrank the TOML file at `config` or `EVICT_CONFIG`."""
         path = config or os.environ.get("EVICT_CONFIG")
         try:
-            values = (_read_toml(Path(path)) if path else {}) | EnvSettingsSource(cls)() | given
-            for name in values.keys() - cls.model_fields.keys():
-                hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, cls.model_fields, n=1))
-                raise InvalidSettings(f"There is no setting called {name!r}.{hint}")
+            return cls._checked((_read_toml(Path(path)) if path else {}) | EnvSettingsSource(cls)() | given)
+        except SettingsError as error:
+            raise InvalidSettings(f"Bad EVICT_* variable, JSON was expected: {error}.") from None
+
+    def with_values(self, values: Json) -> Self:
+        return self._checked(dict(self) | values)
+
+    @classmethod
+    def _checked(cls, values: Json) -> Self:
+        for name in values.keys() - cls.model_fields.keys():
+            hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, cls.model_fields, n=1))
+            raise InvalidSettings(f"There is no setting called {name!r}.{hint}")
+        try:
             return cls(**values)
         except ValidationError as error:
             raise InvalidSettings(f"Bad setting. {first_problem(error)}.") from None
-        except SettingsError as error:
-            raise InvalidSettings(f"Bad EVICT_* variable, JSON was expected: {error}.") from None
 
 
 def _read_toml(path: Path) -> Json:

@@ -8,7 +8,7 @@ from sqlalchemy import Engine
 
 from eviction_planner.schemas.audit import OriginalRequest, Purge, ScorerUse, TaskState, TaskSummary, Verification
 from eviction_planner.schemas.base import Json
-from eviction_planner.schemas.calls import Calibration, Call, TaskRow
+from eviction_planner.schemas.calls import Calibration, Call, Spending, TaskRow
 from eviction_planner.schemas.cuts import Cut, CutFingerprint, CutRecord, Layout
 from eviction_planner.schemas.digest import Passage
 from eviction_planner.schemas.errors import StoreUnavailable
@@ -24,6 +24,7 @@ from eviction_planner.store import (
     schema,
     sign_outs,
     tasks,
+    trees,
     verification,
 )
 from eviction_planner.store.archive import Lookup, Matches
@@ -74,15 +75,35 @@ class Store:
             return TaskState(task.version, fingerprints, pins, waiting, recalls, windows)
 
     def tasks(
-        self, *, task_id: str | None = None, holding: str = "", limit: int | None = None, offset: int = 0
+        self,
+        *,
+        task_id: str | None = None,
+        parent_task_id: str | None = None,
+        holding: str = "",
+        limit: int | None = None,
+        offset: int = 0,
     ) -> list[TaskSummary]:
         """The most lately active first. `holding` is a part of the id."""
         with self._database.read() as connection:
-            return tasks.summaries(connection, task_id, holding, limit, offset)
+            return tasks.summaries(connection, holding, limit, offset, task_id=task_id, parent_task_id=parent_task_id)
 
     def scorer_use(self, task_id: str) -> ScorerUse:
         with self._database.read() as connection:
             return cuts.scorer_use(connection, task_id)
+
+    def link(self, task_id: str, parent_task_id: str | None, user_ids: Collection[str]) -> None:
+        """Notes whose the task is. Raises `InvalidSettings` for a second parent, and for a cycle."""
+        with self._database.write(durable=False) as connection:
+            trees.link(connection, task_id, parent_task_id, user_ids)
+
+    def spent_by_others(self, task_id: str) -> Spending:
+        """By the rest of the tree of sub-agents that the task is in."""
+        return trees.spent_by_others(self._database, task_id)
+
+    def pending_reviews(self) -> tuple[int, datetime | None]:
+        """How many hold up a cut, and when the oldest was opened."""
+        with self._database.read() as connection:
+            return reviews.pending(connection)
 
     def idle_tasks(self, before: datetime) -> list[str]:
         with self._database.read() as connection:
@@ -373,6 +394,11 @@ class Store:
         """The stored ids of all that a name stands for. Raises `NotFound` if it never stood for any."""
         with self._database.read() as connection:
             return purges.tasks_named(connection, name)
+
+    def tasks_of_user(self, user_id: str, harness: str | None = None) -> list[str]:
+        """The stored ids of all that an end user's requests went to. Raises `NotFound` if there is none."""
+        with self._database.read() as connection:
+            return purges.tasks_of_user(connection, user_id, harness)
 
     def purge(self, task_ids: Iterable[str], *, idle_since: datetime | None = None) -> list[Purge]:
         """Erases each task in a transaction of its own, passing over those unknown or active after `idle_since`."""

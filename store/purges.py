@@ -1,16 +1,16 @@
 """The only way in which content leaves the store."""
 
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from sqlalchemy import Column, ColumnElement, Connection, Text, and_, cast, func, or_, select
+from sqlalchemy import Column, ColumnElement, Connection, Text, and_, cast, func, or_, select, union
 
 from eviction_planner.schemas.audit import Purge
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import NotFound, StoreUnavailable
-from eviction_planner.store import chain, conversations, tables, tasks
+from eviction_planner.store import chain, conversations, tables, tasks, trees
 from eviction_planner.store.columns import between, escape, to_json
 from eviction_planner.store.direct import driver_of
 from eviction_planner.store.fulltext import Fts5, index_for
@@ -19,18 +19,43 @@ from eviction_planner.store.transactions import Database
 _NO_HARNESS = "~key"
 """How the service marks a caller on loopback who has a credential and no token."""
 _GRAPH_NODE, _DELEGATE = re.compile(r"/.+#[0-9a-f]{24}"), re.compile(r"/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-"""What the adapters append to a task's id for a sub-agent."""
+"""What the adapters append to a task's id for a sub-agent. Those that an earlier release stored have no parent."""
 
 
 def tasks_named(connection: Connection, name: str) -> list[str]:
     """With its sub-agents, and the other versions of each conversation. Empty for a name that has been purged."""
-    stored = connection.scalars(select(tables.tasks.c.task_id).where(_is_named(tables.tasks.c.task_id, name)))
+    held = tables.tasks.c
+    # A parent that was never cut has no row, and is known only to its sub-agents.
+    stored = union(*(select(column).where(_is_named(column, name)) for column in (held.task_id, held.parent_task_id)))
     purged = connection.scalars(select(tables.purges.c.task_id).where(_is_named(tables.purges.c.task_id, name)))
-    named = _of_one_harness(name, [*stored])
+    named = _of_one_harness(name, [*connection.scalars(stored)])
     named += _of_sub_agents(connection, name)
     if not (named or [*purged]):
         raise NotFound(f"There is no task {name!r} in the store.")
-    return sorted({*named, *(each for task_id in named for each in conversations.relatives(connection, task_id))})
+    return _with_relatives(connection, named)
+
+
+def tasks_of_user(connection: Connection, user_id: str, harness: str | None) -> list[str]:
+    own = [each for each in trees.of_user(connection, user_id) if harness in (None, harness_of(each))]
+    if not own:
+        raise NotFound(f"No task {f'of the harness {harness!r} ' if harness else ''}in the store names that user.")
+    return _with_relatives(connection, own)
+
+
+def harness_of(task_id: str) -> str | None:
+    _, mark, owner = task_id.rpartition("~")
+    harness = owner.partition(".")[0]
+    return harness if mark and harness and f"~{harness}" != _NO_HARNESS else None
+
+
+def _with_relatives(connection: Connection, task_ids: list[str]) -> list[str]:
+    """Each comes before the one by which it was found, so that a purge that is interrupted can be run again."""
+    found, waiting = dict[str, None](), deque(sorted(task_ids, reverse=True))
+    while waiting:
+        if (task_id := waiting.popleft()) not in found:
+            found[task_id] = None
+            waiting += (*trees.children(connection, task_id), *conversations.relatives(connection, task_id))
+    return [each for each in reversed(found) if tasks.get(connection, each)]
 
 
 def _of_one_harness(name: str, task_ids: list[str]) -> list[str]:
@@ -73,8 +98,10 @@ def purge(database: Database, task_ids: Iterable[str], idle_since: datetime | No
         with database.write() as connection:
             if tasks.get(connection, task_id) is None:
                 continue
-            task, _ = tasks.lock(connection, task_id)
-            if idle_since is None or task.active_at < idle_since.timestamp():
+            task, is_new = tasks.lock(connection, task_id)
+            if is_new:  # another process has just erased it
+                connection.rollback()
+            elif idle_since is None or task.active_at < idle_since.timestamp():
                 done.append(_erase(connection, task_id))
     # Also when nothing was found, so that a purge which was interrupted here is finished by running it again.
     if database.is_sqlite:
@@ -100,7 +127,7 @@ def _erase(connection: Connection, task_id: str) -> Purge:
     for table in (tables.events, tables.layouts, tables.messages, tables.chunks):
         connection.execute(table.delete().where(table.c.cut_id.in_(own_cuts)))
     connection.execute(tables.decisions.delete().where(tables.decisions.c.review_id.in_(own_reviews)))
-    working_state = tables.calls, tables.pins, tables.conversations, tables.preparations, tables.tasks
+    working_state = tables.calls, tables.pins, tables.conversations, tables.preparations, tables.users, tables.tasks
     for table in (tables.cuts, tables.reviews, *working_state):
         connection.execute(table.delete().where(table.c.task_id == task_id))
 

@@ -127,3 +127,10 @@ def _review(row: AnyRow) -> Review:
         values["decision"] = decided | {name: json.loads(decided[name]) for name in _EDITS}
     seen = Prefix(length=values.pop("seen_length"), hash=values.pop("seen_hash"))
     return Review(**values, seen=seen)
+
+
+def pending(connection: Connection) -> tuple[int, datetime | None]:
+    is_waiting = ~reviews.c.stale & ~reviews.c.after_the_fact & decisions.c.review_id.is_(None)
+    query = select(func.count(), func.min(reviews.c.opened_at)).select_from(_DECIDED).where(is_waiting)
+    count, oldest = connection.execute(query).one()
+    return count, oldest

@@ -39,6 +39,18 @@ tasks = Table(
     _column("spent_tokens", BigInteger),
     _column("spent_usd", Double),
     _column("calibrations", AnyText),
+    Column("steps", BigInteger, nullable=False, server_default=text("0")),
+    _content("parent_task_id", nullable=True),
+    _content("continued_as", nullable=True),
+    Index("eviction_tasks_by_parent", "parent_task_id"),
+)
+
+users = Table(
+    "eviction_users",
+    metadata,
+    _content("task_id", primary_key=True),
+    Column("user_hash", Text, primary_key=True),
+    Index("eviction_users_by_user", "user_hash"),
 )
 
 pins = Table(

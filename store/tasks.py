@@ -40,8 +40,8 @@ def get(connection: Connection, task_id: str) -> TaskRow | None:
 
 
 def _task_row(found: direct.Rows) -> TaskRow | None:
-    for *fields, calibrations in found:
-        return TaskRow._make((*fields, dict(_calibrations(calibrations))))
+    for *fields, calibrations, steps in found:
+        return TaskRow._make((*fields, dict(_calibrations(calibrations)), steps))
     return None
 
 
@@ -104,6 +104,7 @@ def add_call(connection: Connection, call: Call, calibration: Calibration | None
         call.task_id,
         spent_tokens=row.spent_tokens + tokens,
         spent_usd=row.spent_usd + usd,
+        steps=max(row.steps, call.step),
         calibrations=calibrated(row, call.model, calibration),
     )
 
@@ -113,6 +114,12 @@ def carry_over(connection: Connection, former_id: str, task_id: str) -> None:
     former = get(connection, former_id) or row
     tokens, usd = max(row.spent_tokens, former.spent_tokens), max(row.spent_usd, former.spent_usd)
     update(connection, task_id, spent_tokens=tokens, spent_usd=usd, calibrations=calibrated(former, "", None))
+    # It also takes the former's place in its tree, where what both hold must count once.
+    parent_id = connection.scalar(select(tasks.c.parent_task_id).where(tasks.c.task_id == former_id))
+    inherited = {"parent_task_id": parent_id} if parent_id else {}
+    update(connection, task_id, steps=max(row.steps, former.steps), continued_as=None, **inherited)
+    connection.execute(tasks.update().where(tasks.c.task_id == former_id).values(continued_as=task_id))
+    connection.execute(tasks.update().where(tasks.c.parent_task_id == former_id).values(parent_task_id=task_id))
 
 
 def try_write(connection: Connection) -> None:
@@ -133,12 +140,12 @@ def latest_calls(
 
 
 def summaries(
-    connection: Connection, task_id: str | None, holding: str, limit: int | None, offset: int
+    connection: Connection, holding: str, limit: int | None, offset: int, **wanted: str | None
 ) -> list[TaskSummary]:
-    page = select(tasks).order_by(tasks.c.active_at.desc(), tasks.c.task_id).limit(limit).offset(offset)
+    page = select(tasks).filter_by(**{name: value for name, value in wanted.items() if value is not None})
     if holding:
         page = page.where(tasks.c.task_id.icontains(holding, autoescape=True))
-    task = (page if task_id is None else page.where(tasks.c.task_id == task_id)).subquery().c
+    task = page.order_by(tasks.c.active_at.desc(), tasks.c.task_id).limit(limit).offset(offset).subquery().c
     pending = ~tables.reviews.c.stale & ~tables.reviews.c.id.in_(select(tables.decisions.c.review_id))
     is_cut = tables.cuts.c.kind.in_(tables.REMOVING_KINDS)
     query = select(
@@ -146,6 +153,7 @@ def summaries(
         task.active_at,
         task.spent_tokens,
         task.spent_usd,
+        task.parent_task_id,
         select(func.count()).where(tables.cuts.c.task_id == task.task_id, is_cut).label("cuts"),
         select(func.count()).where(calls.c.task_id == task.task_id).label("calls"),
         select(func.count()).where(calls.c.task_id == task.task_id, calls.c.cost_usd.is_(None)).label("unpriced_calls"),

@@ -149,16 +149,21 @@ def purge(
         list[str] | None, typer.Argument(metavar="TASK", help="The tasks to erase, by name or stored id.")
     ] = None,
     idle: Annotated[datetime | None, _when("Erase every task that has been idle since then.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Erase every task of this end user.")] = None,
+    harness: Annotated[str | None, typer.Option(metavar="NAME", help="With --user: only this harness's tasks.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the tasks.")] = False,
     store: options.Store = None,
     config: options.Config = None,
 ) -> None:
     """Erase whole tasks for good. The purge is logged, and the chain still verifies."""
-    if bool(tasks) == (idle is not None):
-        raise typer.BadParameter("Give either task ids or --idle.")
+    if bool(tasks) + (idle is not None) + (user is not None) != 1:
+        raise typer.BadParameter("Give either task ids, --user or --idle.")
+    if harness is not None and user is None:
+        raise typer.BadParameter("--harness needs --user.")
     with options.open_store(config, store) as opened:
         named = (task_id for name in tasks or () for task_id in opened.tasks_to_purge(name))
         task_ids = opened.idle_tasks(idle) if idle else list(dict.fromkeys(named))
+        task_ids += [] if user is None else opened.tasks_of_user(user, harness)
         if dry_run:
             lines = [f"Would purge task {task_id}." for task_id in task_ids]
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from eviction_planner.core import telemetry
 from eviction_planner.core.cut.edits import NO_EDITS
 from eviction_planner.core.cut.record import ArchiveDelta, CutDraft, proposal_of
 from eviction_planner.core.cut.result import CutResult
@@ -44,7 +45,7 @@ class AuditLog:
         record = CutRecord.model_validate(self._store.review_proposal(review.id)["record"])
         cut = record.cut.model_copy(update={"review_id": review.id, "timestamp": datetime.now(UTC)})
         layout = record.layout and record.layout.model_copy(update={"first_call": call})
-        return self._store.add_cut(record.model_copy(update={"cut": cut, "layout": layout}), version=version)
+        return self._add(record.model_copy(update={"cut": cut, "layout": layout}), version)
 
     def write_requested(
         self, task_id: str, kind: Kind, seen: Prefix, draft: Callable[[], Draft]
@@ -81,7 +82,15 @@ class AuditLog:
             )
             flag = new_review(cut.task_id, cut.kind, parent_id, seen, after_the_fact=True)
             record = record.model_copy(update={"cut": cut.model_copy(update={"review_id": flag.id})})
-        logged = self._store.add_cut(record, version=version, flag=flag)
+        logged = self._add(record, version, flag)
         if logged and flag:
             self._approval.announce(flag.model_copy(update={"cut_id": logged.id}))
         return logged
+
+    def _add(self, record: CutRecord, version: str | None, flag: Review | None = None) -> Cut | None:
+        used = {"evict.preparation.id": record.preparation_id} if record.preparation_id else {}
+        with telemetry.span("evict write", {**used}) as span:
+            if cut := self._store.add_cut(record, version=version, flag=flag):
+                span.set_attributes(telemetry.attributes_of(cut))
+                telemetry.observer.get().logged(cut)
+            return cut

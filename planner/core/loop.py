@@ -3,7 +3,7 @@
 import logging
 from enum import Enum, auto
 
-from eviction_planner.core import watch
+from eviction_planner.core import telemetry, watch
 from eviction_planner.core.ahead.schedule import Schedule, Visit
 from eviction_planner.core.cut.allocation import allocate
 from eviction_planner.core.cut.result import CutResult, decide_cut
@@ -75,11 +75,12 @@ class Loop:
         session = self._session(task, room, visit, must)
         if session is None:
             return _Uncut.LOOK_AGAIN
-        with computing():
-            plan = self._score(session)
-            scoring = self._gate(session, plan)
-            result = self._cut(room, session, scoring)
-        return self._log(task, result)
+        with telemetry.span("evict cut", {"gen_ai.request.model": task.model, "evict.cut.trigger": triggers[0]}):
+            with computing():
+                plan = self._score(session)
+                scoring = self._gate(session, plan)
+                result = self._cut(room, session, scoring)
+            return self._log(task, result)
 
     def _watch(self, task: Task, output_tokens: int | None) -> tuple[TokenLimits, list[Trigger]]:
         """Step 1: every reason to cut now."""
@@ -134,6 +135,7 @@ class Loop:
     def _session(self, task: Task, room: Room, visit: Visit, must: bool) -> HistorySession | None:
         """None if a slow scorer has only now been set to work."""
         sharing.check_may_store_text()
+        task.owners.save()
         if self._schedule.has_scorer and room.cut_input.is_token_cut:
             return self._schedule.session(task, room, visit, must=must)
         self._store.check_writable()  # a broken store fails now, before the work is done

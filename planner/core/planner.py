@@ -4,38 +4,36 @@ import asyncio
 import contextvars
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from copy import deepcopy
-from functools import partial
+from copy import copy, deepcopy
+from datetime import datetime
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
 from sqlalchemy import Engine
 
-from eviction_planner.core import recall, watch
+from eviction_planner.core import recall, telemetry, watch
 from eviction_planner.core.ahead.jobs import Jobs
-from eviction_planner.core.ahead.schedule import Schedule, ScorerIsBusy, Visit
+from eviction_planner.core.ahead.schedule import ScorerIsBusy, Visit
 from eviction_planner.core.continuation import LEAST_OUTPUT_TOKENS, draft_continuation
 from eviction_planner.core.cut.record import ArchiveDelta
 from eviction_planner.core.fit import Fit, Preview
-from eviction_planner.core.formats.cache_markers import place_markers
+from eviction_planner.core.fitter import Fitter
 from eviction_planner.core.formats.plain import canonical, hash_of
 from eviction_planner.core.formats.registry import format_named, model_named_in
-from eviction_planner.core.formats.request_fields import is_chained, output_limit
-from eviction_planner.core.log import AuditLog
-from eviction_planner.core.loop import MOST_PASSES, Loop, kept_changing
+from eviction_planner.core.loop import MOST_PASSES, kept_changing
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.plan import PlanDraft, read_inventory
-from eviction_planner.core.review.approval import Approval
+from eviction_planner.core.profiles import Profiles
 from eviction_planner.core.review.proposal import Draft
 from eviction_planner.core.review.reviews import Reviews
-from eviction_planner.core.scoring.custom import CustomScorer
+from eviction_planner.core.scoring.custom import check_scorer
 from eviction_planner.core.scoring.scorer import Scorer
 from eviction_planner.core.scoring.session import HistorySession
-from eviction_planner.core.task.billing import Billing, receipt_for
+from eviction_planner.core.task.owners import Owner, users_named_in
 from eviction_planner.core.task.tasks import Task, Tasks, check_task_id
 from eviction_planner.core.task.unsaved import Unsaved
-from eviction_planner.prompts.scoring import check_template
 from eviction_planner.schemas.base import MAX_COUNT, FormatName, Json
 from eviction_planner.schemas.calls import Call, Receipt
 from eviction_planner.schemas.continuation import Continuation
@@ -47,8 +45,11 @@ from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
 from eviction_planner.store.forks import after_fork
 
-OWN_ARGUMENTS = frozenset({"self", "messages", "task_id", "goal", "pinned", "format", "cache_markers"})
+OWN_ARGUMENTS = frozenset(
+    {"self", "messages", "task_id", "goal", "pinned", "format", "cache_markers", "parent_task_id", "user_id"}
+)
 """Names that `fit` takes for itself, so they cannot pass through it as fields of a request."""
+_MOST_FITTERS = 1_024
 _THREADS = 10_000
 """A call that waits on a scorer keeps its thread, so there must be more than there can be agents."""
 
@@ -74,22 +75,27 @@ class Planner:
         self.settings = Settings.load(
             config, **settings, **{name: each for name, each in given.items() if each is not None}
         )
-        if self.settings.model:
-            watch.window_of(facts_for(self.settings.model), self.settings)
-        check_template(self.settings)
-        self._scorer = None if scorer is None else CustomScorer(scorer, self.settings)
+        self.profiles = profiles = Profiles(self.settings)
+        check_scorer(scorer)
+        self.harness: str | None = None
         self.store = Store(store if isinstance(store, Engine) else self.settings.store)
         self.reviews = Reviews(self.store, self.settings.watch_words)
-        approval = Approval(self.store, self.settings, on_review)
-        self._log = AuditLog(self.store, self.settings, approval)
-        self._unsaved = Unsaved(self.store)
-        self._billing = Billing(self.store, self.settings, self._unsaved)
-        self._jobs = Jobs(self.store)
-        schedule = Schedule(self.store, self.settings, self._scorer, self._jobs)
-        self._loop = Loop(self.store, self.settings, schedule, approval, self._log)
+        self._unsaved, self._jobs, self._threads = Unsaved(self.store), Jobs(self.store), _Threads()
         self._tasks = Tasks(self.store, self._unsaved, self.settings.memory_megabytes * 2**20)
-        self._renew_threads()
-        after_fork(self._renew_threads)
+        new_fitter = partial(
+            Fitter, store=self.store, unsaved=self._unsaved, jobs=self._jobs, scorer=scorer, on_review=on_review
+        )
+        self._fitter_of = lru_cache(_MOST_FITTERS)(lambda key: new_fitter(profiles.settings_of(*key)))
+
+    def for_harness(self, name: str | None) -> Self:
+        """The same planner, with the settings of `[harnesses."NAME"]` if there is such a table."""
+        planner = copy(self)
+        planner.harness, planner.settings = name, self.profiles.settings_of((), name, None)
+        return planner
+
+    def settings_for(self, request: Json) -> Settings:
+        """Those that a call with this request's `model` goes by."""
+        return self.profiles.of(self._model(request), self.harness).settings
 
     def fit(
         self,
@@ -100,70 +106,70 @@ class Planner:
         pinned: Iterable[int] = (),
         format: FormatName | None = None,
         cache_markers: bool = True,
+        parent_task_id: str | None = None,
+        user_id: str | None = None,
         **request: Any,
     ) -> Fit:
         """The request to send: nearly always the one that came, and after a logged cut a smaller one.
 
         `request` is the rest of the provider's request. `goal` is what items are scored against, if no
         longer the first user turn. `pinned` holds indexes into `messages`, each needed only once.
-        `cache_markers=False` is for a caller that places its own afterwards.
+        `cache_markers=False` is for a caller that places its own afterwards. `parent_task_id` is the task that
+        started this one, and `user_id` names the end user if the request does not.
         """
         request = {name: value for name, value in request.items() if name != "tools" or value is not None}
-        finish = partial(self._fitted, messages, request, cache_markers)
-        return self._visit(finish, messages, task_id, format, request, goal, pinned)
+        name = self._model(request)
+
+        def finish(fitter: Fitter, task: Task, visit: Visit) -> Fit:
+            return fitter.fit(task, visit, name, messages, request, cache_markers)
+
+        owner = _owner(parent_task_id, user_id, request)
+        return self._visit(finish, messages, task_id, format, request, owner, goal, pinned)
 
     def preview(
-        self, messages: Sequence[Any], *, task_id: str, format: FormatName | None = None, **request: Any
+        self,
+        messages: Sequence[Any],
+        *,
+        task_id: str,
+        format: FormatName | None = None,
+        parent_task_id: str | None = None,
+        user_id: str | None = None,
+        **request: Any,
     ) -> Preview:
         """The messages that `fit` would send, for a provider to count. A cut that is due is made."""
 
-        def finish(task: Task, visit: Visit) -> Preview:
-            self._run_loop(task, request, visit)
+        def finish(fitter: Fitter, task: Task, visit: Visit) -> Preview:
+            fitter.run_loop(task, request, visit)
             return Preview(task.branch.outgoing(messages), visit.cut)
 
-        return self._visit(finish, messages, task_id, format, request)
+        return self._visit(finish, messages, task_id, format, request, _owner(parent_task_id, user_id, request))
 
     def _visit[T](
         self,
-        finish: Callable[[Task, Visit], T],
+        finish: Callable[[Fitter, Task, Visit], T],
         messages: Sequence[Any],
         task_id: str,
         format: FormatName | None,
         request: Json,
+        owner: Owner,
         goal: str | None = None,
         pinned: Iterable[int] = (),
     ) -> T:
         """The task is not locked while the call waits for a scorer."""
-        model, visit = self._model(request), Visit()
+        (model, fitter), visit = self._fitter(self._model(request)), Visit()
+        window_tokens = watch.known_window(facts_for(model), fitter.settings) or 0
         for _ in range(MOST_PASSES):
             try:
                 with self._tasks.locked(task_id) as task:
                     task.goal = _checked_goal(goal)
-                    task.observe(messages, model, request, format, pinned, self._window_tokens(model))
-                    return finish(task, visit)
+                    task.observe(messages, model, request, format, pinned, window_tokens)
+                    task.belong_to(owner)
+                    return finish(fitter, task, visit)
             except ScorerIsBusy as busy:
                 pinned = ()  # they are stored, and an iterator is spent
                 if busy.preparation:
                     self._jobs.wait_for(busy.preparation)
         raise kept_changing(task_id)
-
-    def _run_loop(self, task: Task, request: Json, visit: Visit) -> watch.TokenLimits:
-        if is_chained(request):
-            return watch.limits_for(task.facts, self.settings, None, watch.UNCALIBRATED)
-        return self._loop.run(task, output_limit(request, task.history.form), visit)
-
-    def _fitted(self, messages: Sequence[Any], request: Json, cache_markers: bool, task: Task, visit: Visit) -> Fit:
-        self._billing.check_steps(task)
-        limits = self._run_loop(task, request, visit)
-        task.follow()
-        receipt = receipt_for(task, limits)
-        self._billing.charge(task, receipt)
-        sent, form = task.branch.outgoing(messages), task.history.form
-        if cache_markers and self.settings.cache_markers:
-            place_markers(task.prompt, task.facts.cache, sent, request)
-        request.pop("model", None)
-        request |= {form.model_field: task.model, form.messages_field: sent}
-        return Fit(sent, request, form.name, visit.cut, task.branch.origins.copy(), receipt, self._billing)
 
     async def afit(self, messages: Sequence[Any], *, task_id: str, **arguments: Any) -> Fit:
         """`fit`, off the event loop."""
@@ -172,19 +178,30 @@ class Planner:
     async def offload[**P, T](self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Await any blocking call of the planner's, as in `await planner.offload(fit.record_usage, usage)`."""
         work = partial(contextvars.copy_context().run, partial(function, *args, **kwargs))
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        return await asyncio.get_running_loop().run_in_executor(self._threads.pool, work)
 
     def plan(
-        self, items: Iterable[InventoryItem | Mapping[str, Any]], *, task_id: str, goal: str, keep_tokens: int
+        self,
+        items: Iterable[InventoryItem | Mapping[str, Any]],
+        *,
+        task_id: str,
+        goal: str,
+        keep_tokens: int,
+        parent_task_id: str | None = None,
+        user_id: str | None = None,
     ) -> Cut:
         """A gated, logged plan for the caller's own items. The caller removes those in its `evicted`."""
         check_task_id(task_id)
         goal = _checked_goal(goal) or ""
         _check_count("keep_tokens", keep_tokens, least=0)
-        inventory = read_inventory(items, self.settings.model or "")
+        model, fitter = self._fitter(self.settings.model or "")
+        inventory = read_inventory(items, model)
+        if any(owner := _owner(parent_task_id, user_id, {})):
+            self.store.link(task_id, *owner)
         seen = Prefix(length=len(inventory.items), hash=hash_of(canonical([goal, keep_tokens, inventory.model_dump()])))
-        draft = partial(PlanDraft.scored, task_id, inventory, goal, keep_tokens, self._scorer, self.settings)
-        return self._log.write_requested(task_id, "plan", seen, draft)[0]
+        draft = partial(PlanDraft.scored, task_id, inventory, goal, keep_tokens, fitter.scorer, fitter.settings)
+        with telemetry.span("evict plan", {}):
+            return fitter.log.write_requested(task_id, "plan", seen, draft)[0]
 
     def continuation(
         self,
@@ -195,25 +212,31 @@ class Planner:
         goal: str | None = None,
         pinned: Iterable[int] = (),
         format: FormatName | None = None,
+        parent_task_id: str | None = None,
+        user_id: str | None = None,
         **request: Any,
     ) -> Continuation:
         """A payload of at most `max_output_tokens`, as JSON, from which the task can go on in a fresh window."""
         _check_count("max_output_tokens", max_output_tokens, least=LEAST_OUTPUT_TOKENS)
-        with self._tasks.locked(task_id) as task:
-            task.goal = _checked_goal(goal)
-            model = self._model(request)
-            task.observe(messages, model, request, format, pinned, self._window_tokens(model))
-            limits = watch.limits_for(task.facts, self.settings, None, task.calibration)
-            cut_input = task.cut_input(self.settings, limits, ["requested"])
+
+        def snapshot(fitter: Fitter, task: Task, _: Visit) -> Callable[[], tuple[Cut, Json | None]]:
+            task.owners.save()
+            limits = watch.limits_for(task.facts, fitter.settings, None, task.calibration)
+            cut_input = task.cut_input(fitter.settings, limits, ["requested"])
             search, delta, original = task.archive_search(), ArchiveDelta.of(task), task.branch.original
             arguments = [original.hash(len(original)), goal, max_output_tokens, sorted(task.state.pins)]
             seen = Prefix(length=len(original), hash=hash_of(canonical(arguments)))
 
-        def draft() -> Draft:
-            session = HistorySession(task_id, self._scorer, cut_input, max_output_tokens, search)
-            return draft_continuation(cut_input, session, delta, max_output_tokens)
+            def draft() -> Draft:
+                session = HistorySession(task_id, fitter.scorer, cut_input, max_output_tokens, search)
+                return draft_continuation(cut_input, session, delta, max_output_tokens)
 
-        return Continuation.model_validate(self._log.write_requested(task_id, "continuation", seen, draft)[1])
+            return partial(fitter.log.write_requested, task_id, "continuation", seen, draft)
+
+        owner = _owner(parent_task_id, user_id, request)
+        write = self._visit(snapshot, messages, task_id, format, request, owner, goal, pinned)
+        with telemetry.span("evict continuation", {}):
+            return Continuation.model_validate(write()[1])
 
     def recall(self, task_id: str | Receipt, query: str, *, max_tokens: int = 500) -> str:
         """Evicted text, by item id or by words. A receipt in place of the id names one call's own branch."""
@@ -236,8 +259,8 @@ class Planner:
         cut_id = self.store.stored_cut(task_id, cut_id)
         return [] if cut_id is None else [*self.store.messages(cut_id).values()]
 
-    def purge(self, task_id: str) -> None:
-        """Erase all text stored under this name or id, or raise `NotFound`. The purge is itself logged."""
+    def purge(self, task_id: str) -> list[str]:
+        """Erase all text stored under this name or id and its sub-agents, or raise `NotFound`. Returns the ids."""
         check_task_id(task_id)
         self._unsaved.save()  # or they would bring the task back
         was_in_memory = self._tasks.forget(task_id)
@@ -245,23 +268,34 @@ class Planner:
             task_ids = self.store.tasks_to_purge(task_id)
         except NotFound:
             if was_in_memory:  # and never cut
-                return
+                return []
             raise
-        for purge in self.store.purge(task_ids):
-            self._tasks.forget(purge.task_id)
+        return self.erase(task_ids)
+
+    def purge_user(self, user_id: str, *, harness: str | None = None) -> list[str]:
+        """`purge`, for every task whose requests named this end user, or only for those of one harness."""
+        _check_user_id(user_id)
+        self._unsaved.save()
+        return self.erase(self.store.tasks_of_user(user_id, harness))
+
+    def erase(self, task_ids: Iterable[str], *, idle_since: datetime | None = None) -> list[str]:
+        """Exactly these stored ids, but for those that were active after `idle_since`. Each purge is logged."""
+        erased = [purge.task_id for purge in self.store.purge(task_ids, idle_since=idle_since)]
+        for task_id in erased:
+            self._tasks.forget(task_id)
+        return erased
 
     def record_usage(self, receipt: Receipt, usage: object, *, model: str | None = None) -> Call:
         """`Fit.record_usage`, from any process. `model` is the one that answered, if it was a fallback."""
-        return self._billing.record_usage(receipt, usage, model)
+        model = model and self.profiles.of(model, self.harness).model
+        return self._fitter(receipt.name or receipt.model)[1].billing.record_usage(receipt, usage, model)
 
     def overflowed(self, receipt: Receipt, error: object) -> bool:
         """`Fit.overflowed`, from any process."""
-        return self._billing.overflowed(receipt, error)
+        return self._fitter(receipt.name or receipt.model)[1].billing.overflowed(receipt, error)
 
     def close(self) -> None:
-        threads = self._threads
-        self._renew_threads()  # like the store, a closed planner opens again if it is used
-        threads.shutdown(wait=False)
+        self._threads.close()
         self._jobs.close()
         self._unsaved.save()
         self.store.close()
@@ -272,18 +306,45 @@ class Planner:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _renew_threads(self) -> None:
-        """A pool starts no thread until it has work."""
-        self._threads = ThreadPoolExecutor(_THREADS, "evict")
-
-    def _window_tokens(self, model: str) -> int:
-        return watch.known_window(facts_for(model), self.settings) or 0
+    def _fitter(self, name: str) -> tuple[str, Fitter]:
+        """With the model that the name stands for."""
+        profile = self.profiles.of(name, self.harness)
+        telemetry.observer.get().fitting(profile.label)
+        return profile.model, self._fitter_of(profile.key)
 
     def _model(self, request: Json) -> str:
         model = model_named_in(request) or self.settings.model
         if not isinstance(model, str):
             raise InvalidSettings("Name the agent's model, such as gpt-4o, in the settings or in the request.")
         return model
+
+
+class _Threads:
+    def __init__(self) -> None:
+        self._renew()
+        after_fork(self._renew)
+
+    def _renew(self) -> None:
+        """A pool starts no thread until it has work."""
+        self.pool = ThreadPoolExecutor(_THREADS, "evict")
+
+    def close(self) -> None:
+        pool = self.pool
+        self._renew()  # like the store, a closed planner opens again if it is used
+        pool.shutdown(wait=False)
+
+
+def _owner(parent_task_id: str | None, user_id: str | None, request: Json) -> Owner:
+    if parent_task_id is not None:
+        check_task_id(parent_task_id, "parent_task_id")
+    if user_id is not None:
+        _check_user_id(user_id)
+    return Owner(parent_task_id, frozenset(filter(None, (user_id, *users_named_in(request)))))
+
+
+def _check_user_id(user_id: object) -> None:
+    if not isinstance(user_id, str) or not user_id:
+        raise InvalidSettings("user_id must be a string, and not an empty one.")
 
 
 def _checked_goal(goal: object) -> str | None:

@@ -1,8 +1,8 @@
 """What every adapter does around a model call."""
 
 import logging
-from collections.abc import Awaitable, Callable
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from eviction_planner.core.fit import Fit
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.recall import RECALL_PARAMETERS
+from eviction_planner.core.task.owners import users_named_in
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.errors import PlannerError, StoreUnavailable
 
@@ -20,7 +21,9 @@ Query = Annotated[str, Field(description=RECALL_PARAMETERS["properties"]["query"
 
 
 def model_name(planner: Planner, name: str | None, provider: str | None = None) -> str | None:
-    """The name under which the planner knows a framework's model. An alias or a deployment is the planner's `model`."""
+    """The name under which the planner knows a framework's model. One with no table or listing is its `model`."""
+    if name and planner.profiles.of(name, planner.harness).key[0]:
+        return name
     spellings = (name, f"{provider}/{name}") if name else ()
     known = (spelling for spelling in spellings if facts_for(spelling).window_tokens)
     return next(known, planner.settings.model or name)
@@ -28,7 +31,13 @@ def model_name(planner: Planner, name: str | None, provider: str | None = None) 
 
 def wants_markers(planner: Planner, model: str | None) -> bool:
     """Whether the model caches nothing unless the request asks for it, and the planner is to ask."""
-    return planner.settings.cache_markers and facts_for(model or "").cache.style == "anthropic"
+    profile = planner.profiles.of(model or "", planner.harness)
+    return profile.settings.cache_markers and facts_for(profile.model).cache.style == "anthropic"
+
+
+def user_named_in(*settings: Mapping[str, Any] | None) -> str | None:
+    """The end user, from the provider's fields among a framework's settings."""
+    return next((user_id for each in settings if each for user_id in users_named_in(each)), None)
 
 
 def recall(planner: Planner, receipt: Receipt | None, query: str) -> str:

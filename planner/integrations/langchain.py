@@ -85,17 +85,21 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
         return _with_receipt(response, fit.receipt)
 
     def _fit_arguments(self, request: ModelRequest[Any]) -> Json:
-        task_id = _task_id(_execution(request), request.messages)
+        execution = _execution(request)
+        task_id, thread_id = _task_id(execution, request.messages), execution.thread_id and str(execution.thread_id)
         # No public method gives every chat model's name, provider and output limit under the same keys.
         described = request.model._get_ls_params(**request.model_settings)
         model = calls.model_name(self.planner, described.get("ls_model_name"), described.get("ls_provider"))
         max_tokens = described.get("ls_max_tokens")
         # ChatAnthropic's default is the most that the model can write, which may be more than the whole context_limit.
-        if self.planner.settings.context_limit and max_tokens == facts_for(model or "").max_output_tokens:
+        profile = self.planner.profiles.of(model or "", self.planner.harness)
+        if profile.settings.context_limit and max_tokens == facts_for(profile.model).max_output_tokens:
             max_tokens = None
         return {
             "messages": self._messages.reflect(task_id, request.messages),
             "task_id": task_id,
+            "parent_task_id": thread_id if thread_id and thread_id != task_id else None,
+            "user_id": calls.user_named_in(request.model_settings, getattr(request.model, "model_kwargs", None)),
             "format": "chat",
             "cache_markers": False,
             "model": model,
@@ -107,7 +111,7 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _fitted(self, request: ModelRequest[Any], arguments: Json, fit: Fit) -> ModelRequest[Any]:
         fitted = request.override(messages=langchain_messages.from_fit(fit, request.messages, arguments["messages"]))
-        return _with_cache_markers(fitted) if calls.wants_markers(self.planner, fit.receipt.model) else fitted
+        return _with_cache_markers(fitted) if calls.wants_markers(self.planner, arguments["model"]) else fitted
 
 
 def _option(request: ModelRequest[Any], name: str) -> Any:

@@ -24,7 +24,7 @@ from eviction_planner.schemas.errors import PlannerError, StoreUnavailable
 _FIELDS = (
     *("tools", "functions", "system", "instructions", "tool_choice", "cache_control"),
     *("response_format", "text", "output_config", "output_format"),
-    *("thinking", "reasoning_effort"),
+    *("thinking", "reasoning_effort", "user", "safety_identifier"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens"),
 )
 _ROUTES: dict[CallTypes | None, FormatName] = {
@@ -35,10 +35,12 @@ _ROUTES: dict[CallTypes | None, FormatName] = {
 _FORMAT_KEY, _RECEIPT_KEY = "eviction_format", "eviction_receipt"
 
 
-def completion(planner: Planner, *, task_id: str, **call: Any) -> Any:
+def completion(planner: Planner, *, task_id: str, parent_task_id: str | None = None, **call: Any) -> Any:
     """`litellm.completion`, with the request fitted and its usage recorded. A stream comes as a plain iterator."""
     call = _asking_for_usage(call)
-    make_fit = functools.partial(planner.fit, **_fit_arguments(planner, task_id, call, "chat"))
+    make_fit = functools.partial(
+        planner.fit, parent_task_id=parent_task_id, **_fit_arguments(planner, task_id, call, "chat")
+    )
     fit, response = calls.send(make_fit, lambda fit: litellm.completion(**_fitted(call, fit)))
     if call.get("stream"):
         return _recording(planner, fit, response)
@@ -46,10 +48,12 @@ def completion(planner: Planner, *, task_id: str, **call: Any) -> Any:
     return response
 
 
-async def acompletion(planner: Planner, *, task_id: str, **call: Any) -> Any:
+async def acompletion(planner: Planner, *, task_id: str, parent_task_id: str | None = None, **call: Any) -> Any:
     """`completion`, for `litellm.acompletion`."""
     call = _asking_for_usage(call)
-    make_fit = functools.partial(planner.afit, **_fit_arguments(planner, task_id, call, "chat"))
+    make_fit = functools.partial(
+        planner.afit, parent_task_id=parent_task_id, **_fit_arguments(planner, task_id, call, "chat")
+    )
     fit, response = await calls.asend(planner, make_fit, lambda fit: litellm.acompletion(**_fitted(call, fit)))
     if call.get("stream"):
         return _arecording(planner, fit, response)
@@ -127,6 +131,7 @@ def _fit_arguments(planner: Planner, task_id: str, call: Json, format_name: Form
         "messages": call.get(FORMATS[format_name].messages_field),
         "task_id": task_id,
         "format": format_name,
+        "user_id": calls.user_named_in({"metadata": call.get("metadata")}),
         "model": calls.model_name(planner, call.get("model"), call.get("custom_llm_provider")),
         "cache_markers": not call.get("cache_control_injection_points"),
     }

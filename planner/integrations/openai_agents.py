@@ -133,6 +133,7 @@ class EvictionModel(Model):
             format="responses",
             cache_markers=False,
             model=name,
+            user_id=calls.user_named_in(extra_args, {"metadata": settings.metadata}),
             instructions=call["system_instructions"],
             max_output_tokens=settings.max_tokens,
             reasoning_effort=settings.reasoning and settings.reasoning.effort,

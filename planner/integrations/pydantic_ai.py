@@ -67,6 +67,10 @@ class Eviction(AbstractCapability[Any]):
         self._fit = fit = await self.planner.afit(
             dicts,
             task_id=task_id,
+            parent_task_id=str(ctx.conversation_id) if delegated else None,
+            user_id=calls.user_named_in(
+                {"user": settings.get("openai_user"), "metadata": settings.get("anthropic_metadata")}
+            ),
             pinned=history.pinned,
             format="chat",
             cache_markers=False,

@@ -1,5 +1,6 @@
 """The service as one ASGI application."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -12,26 +13,35 @@ from starlette.requests import ClientDisconnect
 
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.task.conversations import Conversations
-from eviction_planner.schemas.errors import PlannerError
+from eviction_planner.schemas.errors import InvalidSettings, PlannerError
 from eviction_planner.service import access
-from eviction_planner.service.api import audit, fitting, operations, reviews
+from eviction_planner.service.api import audit, erasure, fitting, operations, reviews
 from eviction_planner.service.errors import error_reply
 from eviction_planner.service.guard import Guard
 from eviction_planner.service.metrics import Metrics
 from eviction_planner.service.pages import routes as pages
 from eviction_planner.service.pages.failures import readable
 from eviction_planner.service.proxy import Proxy
-from eviction_planner.service.upstream import Upstream
+from eviction_planner.service.retention import apply_retention
+from eviction_planner.service.tracing import CallersTrace
+from eviction_planner.service.upstream import Upstream, root_urls_in
 
 
 def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhost") -> FastAPI:
     """`loopback` says that only this machine can reach `host`. The caller closes the planner."""
     settings = planner.settings
-    upstream = Upstream(settings.upstream) if settings.upstream else None
+    root_urls = {url for each in planner.profiles.all() for url in root_urls_in(each)}
+    upstream = Upstream(root_urls) if root_urls else None
+    if unknown := sorted(settings.harnesses.keys() - settings.harness_tokens.keys()):
+        raise InvalidSettings(f'[harnesses."{unknown[0]}"] would never apply, since harness_tokens lacks that name.')
 
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        days = settings.retain_days
+        retention = asyncio.create_task(apply_retention(planner, days, app.state.metrics)) if days else None
         yield
+        if retention:
+            retention.cancel()
         if upstream:
             await upstream.close()
 
@@ -48,7 +58,7 @@ def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhos
     app.state.metrics = Metrics()
     app.state.conversations = Conversations(planner.store, hands_out_ids=True)
 
-    for module in (fitting, audit, reviews, operations, access, pages):
+    for module in (fitting, audit, erasure, reviews, operations, access, pages):
         app.include_router(module.router)
     if upstream:
         app.router.default = Proxy(planner, app.state.conversations, upstream, app.state.metrics)
@@ -56,5 +66,6 @@ def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhos
     for kind in (PlannerError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, readable(error_reply))
     hosts = [host, *settings.allowed_hosts, urlsplit(settings.review_url).hostname or host]
+    app.add_middleware(CallersTrace)
     app.add_middleware(Guard, hosts=hosts, max_body_megabytes=settings.max_body_megabytes)
     return app

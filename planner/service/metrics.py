@@ -1,36 +1,100 @@
-"""Prometheus metrics. No label holds a task id, a model's name or anything else that a caller chooses."""
+"""Prometheus metrics. A label's values come from the settings or from a fixed list, and never from a caller."""
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from eviction_planner.core import telemetry
 from eviction_planner.schemas.calls import Call
 from eviction_planner.schemas.cuts import Cut
+from eviction_planner.schemas.errors import StoreUnavailable
+from eviction_planner.schemas.plan import Attempt
+from eviction_planner.store.database import Store
+from eviction_planner.store.patience import waiting
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 90)
+_WHOSE = ("model", "harness")
 
 
 class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.fit_seconds = Histogram(
-            "evict_fit_seconds", "Time to fit a request, cuts included.", buckets=_SECONDS, registry=self.registry
-        )
+        self.fit_seconds = self._histogram("fit_seconds", "Time to fit a request, cuts included.")
+        self.wait_seconds = self._histogram("scorer_wait_seconds", "Each wait of a call for a scorer.")
         self.errors = self._counter("errors", "Our own error replies.", "code")
         self.upstream_replies = self._counter("upstream_replies", "The upstream's replies.", "status")
         self.overflow_retries = self._counter("overflow_retries", "Requests sent again after a deeper cut.")
-        self._cuts = self._counter("cuts", "Cuts that this replica made.", "trigger", "strategy")
-        self._freed_tokens = self._counter("freed_tokens", "Tokens that those cuts took out.")
-        self._usage_tokens = self._counter("usage_tokens", "Reported tokens. Input includes the cache's.", "kind")
+        self.cuts = self._counter("cuts", "Cuts that this replica made.", *_WHOSE, "trigger", "strategy")
+        self.fallbacks = self._counter("fallbacks", "Those for which the scorer gave no plan.", *_WHOSE)
+        self.freed_tokens = self._counter("freed_tokens", "Tokens that the cuts took out.", *_WHOSE)
+        self.usage_tokens = self._counter(
+            "usage_tokens", "Reported tokens. Input includes the cache's.", *_WHOSE, "kind"
+        )
+        self.scorer_requests = self._counter("scorer_requests", "Requests to scorer models.", *_WHOSE, "outcome")
+        self.scorer_cost = self._counter("scorer_cost_usd", "Their cost at list prices, used or not.", *_WHOSE)
+        self.in_progress = self._gauge("calls_in_progress", "Requests that are being fitted, or wait for a scorer.")
+        self.swept_at = self._gauge("retention_timestamp_seconds", "When retain_days was last applied.")
+        self._pending = self._gauge("pending_reviews", "Undecided reviews of cuts that have not applied, in the store.")
+        self._oldest = self._gauge("oldest_review_seconds", "The age of the oldest of them.")
+        self._store_up = self._gauge("store_up", "Whether the store could be read for this scrape.")
 
-    def count_cut(self, cut: Cut | None) -> None:
-        if cut is not None:
-            self._cuts.labels(cut.trigger, cut.strategy).inc()
-            self._freed_tokens.inc(max(0, cut.tokens_before - cut.tokens_after))
+    @contextmanager
+    def observing(self, harness: str | None) -> Iterator[CallMetrics]:
+        """Counts what the planner does inside, and in the background work that it starts there."""
+        with telemetry.observer.set(call := CallMetrics(self, harness)):
+            yield call
 
-    def count_call(self, call: Call) -> None:
-        if call.reported:
-            for kind in ("input", "output", "cache_read", "cache_write"):
-                self._usage_tokens.labels(kind).inc(getattr(call.usage, f"{kind}_tokens"))
+    @contextmanager
+    def fitting(self, harness: str | None) -> Iterator[CallMetrics]:
+        started = time.perf_counter()
+        with self.observing(harness) as call, self.in_progress.track_inprogress():
+            try:
+                yield call
+            finally:
+                self.fit_seconds.labels(*call.whose).observe(time.perf_counter() - started)
+
+    def read_store(self, store: Store) -> None:
+        self._store_up.set(0)
+        with suppress(StoreUnavailable), waiting(briefly=True):
+            count, oldest = store.pending_reviews()
+            self._pending.set(count)
+            self._oldest.set((datetime.now(UTC) - oldest).total_seconds() if oldest else 0)
+            self._store_up.set(1)
 
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(f"evict_{name}", description, labels, registry=self.registry)
+
+    def _gauge(self, name: str, description: str) -> Gauge:
+        return Gauge(f"evict_{name}", description, registry=self.registry)
+
+    def _histogram(self, name: str, description: str) -> Histogram:
+        return Histogram(f"evict_{name}", description, _WHOSE, buckets=_SECONDS, registry=self.registry)
+
+
+class CallMetrics(telemetry.Observer):
+    def __init__(self, metrics: Metrics, harness: str | None) -> None:
+        self._metrics = metrics
+        self.whose = "other", harness or ""
+
+    def fitting(self, model: str) -> None:
+        self.whose = model, self.whose[1]
+
+    def waited(self, seconds: float) -> None:
+        self._metrics.wait_seconds.labels(*self.whose).observe(seconds)
+
+    def asked_scorer(self, attempt: Attempt) -> None:
+        self._metrics.scorer_requests.labels(*self.whose, "error" if attempt.error else "ok").inc()
+        self._metrics.scorer_cost.labels(*self.whose).inc(attempt.cost_usd or 0)
+
+    def logged(self, cut: Cut) -> None:
+        self._metrics.cuts.labels(*self.whose, cut.trigger, cut.strategy).inc()
+        self._metrics.fallbacks.labels(*self.whose).inc(cut.fallback_reason is not None)
+        self._metrics.freed_tokens.labels(*self.whose).inc(max(0, cut.tokens_before - cut.tokens_after))
+
+    def billed(self, call: Call) -> None:
+        for kind in ("input", "output", "cache_read", "cache_write") if call.reported else ():
+            self._metrics.usage_tokens.labels(*self.whose, kind).inc(getattr(call.usage, f"{kind}_tokens"))

@@ -42,23 +42,31 @@ class Passing(NamedTuple):
     cut: Cut | None = None
 
 
+class Names(NamedTuple):
+    """What the caller's headers say. Each is empty if it is not given."""
+
+    task: str
+    parent_task: str
+    user: str
+
+
 class ModelCall:
     def __init__(
-        self, planner: Planner, conversations: Conversations, route: Route, body: Body, scope: Scope, task_name: str
+        self, planner: Planner, conversations: Conversations, route: Route, body: Body, scope: Scope, names: Names
     ) -> None:
-        self._planner = planner
+        self.planner = planner
         self._conversations = conversations
         self._route, self._format = route, FORMATS[route.format]
         self._body = body
         self._scope = scope
-        self._task_name = task_name
+        self._task_name, self._names = names.task, names
         self.is_answered = False
         self._unnamed: Conversation | None = None
 
     def fit(self) -> Fitted | Passing:
-        data = decoded(*self._body, self._planner.settings.max_body_megabytes)
+        data = decoded(*self._body, self.planner.settings.max_body_megabytes)
         body, field = parse_request(data), self._format.messages_field
-        if is_chained(body):
+        if is_chained(body) and not (self._task_name and body.get(field)):  # a named run is still billed
             return Passing(self._body, Unfitted.HELD_BY_PROVIDER)
         if not body.get(field) and (self._format.messages_are_optional or self._route.only_counts):
             return Passing(self._body, Unfitted.UNKNOWN_ROUTE if holds_a_history(data) else None)
@@ -68,6 +76,10 @@ class ModelCall:
         aside = {name: body[name] for name in OWN_ARGUMENTS - {field} if name in body}
         fields = {name: value for name, value in body.items() if name != field and name not in aside}
         arguments = fields | {"messages": messages, "format": self._format.name}
+        if self._names.parent_task:
+            arguments["parent_task_id"] = self._scope.task_id(self._names.parent_task)
+        if self._names.user:
+            arguments["user_id"] = self._names.user
         if self._route.model:
             arguments["model"] = self._route.model
         if self._route.only_counts:
@@ -77,7 +89,7 @@ class ModelCall:
                 return Passing(self._body, Unfitted.WOULD_BE_REFUSED)
             return Passing(self._rewritten(body, messages, body | {field: preview.messages}), cut=preview.cut)
 
-        fit = self._in_its_task(self._planner.fit, arguments)
+        fit = self._in_its_task(self.planner.fit, arguments)
         changes = {name: value for name, value in fit.request.items() if name != self._format.model_field}
         return Fitted(self._rewritten(body, messages, body | changes), fit.receipt, fit.cut)
 
@@ -93,13 +105,13 @@ class ModelCall:
         if not self._task_name:
             task_id = self._conversations.task_of(self._scope.owner, self._format.name, arguments["messages"])
             with suppress(TaskIsShared), shared(True):
-                return self._planner.preview(task_id=task_id or self._scope.task_id("auto-count"), **arguments)
-        return self._in_its_task(self._planner.preview, arguments)
+                return self.planner.preview(task_id=task_id or self._scope.task_id("auto-count"), **arguments)
+        return self._in_its_task(self.planner.preview, arguments)
 
     def _in_its_task[T: Fit | Preview](self, fit: Callable[..., T], arguments: Json) -> T:
         scope, conversations = self._scope, self._conversations
         if self._task_name:
-            return fit_named(self._planner, conversations, scope, arguments | {"task_id": self._task_name}, fit)
+            return fit_named(self.planner, conversations, scope, arguments | {"task_id": self._task_name}, fit)
         if self._unnamed is None:
             self._unnamed = conversations.recognise(
                 scope.owner, self._format.name, arguments["messages"], scope.task_id
@@ -111,8 +123,7 @@ def fit_named[T](
     planner: Planner, conversations: Conversations, scope: Scope, arguments: Json, fit: Callable[..., T]
 ) -> T:
     """`fit` for a task that the caller has named. Its run goes on when the provider credential changes."""
-    task_id, settings = scope.task_id(arguments["task_id"]), planner.settings
-    has_cap = settings.max_run_tokens is not None or settings.max_run_cost is not None
-    if has_cap and (run := scope.run_of(task_id)):
+    task_id = scope.task_id(arguments["task_id"])
+    if (run := scope.run_of(task_id)) and planner.settings_for(arguments).has_cap:
         conversations.carry_over(task_id, run, arguments["format"], arguments["messages"])
     return fit(**arguments | {"task_id": task_id})

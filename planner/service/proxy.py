@@ -19,11 +19,11 @@ from eviction_planner.schemas.errors import CannotFit, PlannerError
 from eviction_planner.service.access import access_of
 from eviction_planner.service.errors import Refusal
 from eviction_planner.service.metrics import Metrics
-from eviction_planner.service.model_call import Body, Fitted, ModelCall, Passing
+from eviction_planner.service.model_call import Body, Fitted, ModelCall, Names, Passing
 from eviction_planner.service.reading import ReplyReader, with_readable_encodings
 from eviction_planner.service.relay import Relay
 from eviction_planner.service.unfitted import Notices, Unfitted, encoding_of, obstacle_in
-from eviction_planner.service.upstream import TASK_HEADER, RawHeaders, Upstream, forwarded_headers
+from eviction_planner.service.upstream import NAMING_HEADERS, TASK_HEADER, RawHeaders, Upstream, forwarded_headers
 
 Ask = Callable[[Body], Awaitable[httpx.Response]]
 """Sends the caller's request upstream, with the given body."""
@@ -44,7 +44,8 @@ class Proxy:
     async def __call__(self, connection: types.Scope, receive: types.Receive, send: types.Send) -> None:
         request = Request(connection, receive)
         scope = access_of(request).harness(request)
-        url, headers = self._upstream.url_for(request), forwarded_headers(request)
+        planner = self._planner.for_harness(scope.harness)
+        url, headers = self._upstream.url_for(request, planner.settings), forwarded_headers(request)
         if "websocket" in request.headers.get("upgrade", "").lower():
             raise Refusal(426, "no_websockets", "The proxy cannot fit a WebSocket's calls. Send them over HTTP.")
         route = route_at(connection["path"]) if request.method == "POST" else None
@@ -56,8 +57,9 @@ class Proxy:
             elif obstacle := obstacle_in(request):
                 passing = Passing(body, obstacle)
             else:
-                task_name = request.headers.get(TASK_HEADER, "").encode("latin-1").decode(errors="backslashreplace")
-                call = ModelCall(self._planner, self._conversations, route, body, scope, task_name)
+                named = (request.headers.get(each, "").encode("latin-1") for each in NAMING_HEADERS)
+                names = Names(*(each.decode(errors="backslashreplace") for each in named))
+                call = ModelCall(planner, self._conversations, route, body, scope, names)
                 async with self._noting_failure(call):
                     if isinstance(fitted := await self._fit(call), Fitted):
                         ask = partial(self._ask, request.method, url, with_readable_encodings(headers))
@@ -77,20 +79,18 @@ class Proxy:
                     await self._planner.offload(call.note_failure)
 
     async def _forward(self, call: ModelCall, fitted: Fitted, ask: Ask, send: types.Send) -> None:
-        async with self._exchange(fitted, ask) as (relay, overflowed):
+        async with self._exchange(call.planner, fitted, ask) as (relay, overflowed):
             deeper = await self._cut_deeper(call, fitted) if overflowed else None
             if deeper is None:
                 await relay.pass_on(send, _our_headers(call, fitted.receipt, relay))
                 return
         self._metrics.overflow_retries.inc()
-        async with self._exchange(deeper, ask) as (relay, _):
+        async with self._exchange(call.planner, deeper, ask) as (relay, _):
             await relay.pass_on(send, _our_headers(call, deeper.receipt, relay))
 
     async def _fit(self, call: ModelCall) -> Fitted | Passing:
-        with self._metrics.fit_seconds.time():
-            fitted = await self._planner.offload(call.fit)
-        self._metrics.count_cut(fitted.cut)
-        return fitted
+        with self._metrics.fitting(call.planner.harness):
+            return await self._planner.offload(call.fit)
 
     async def _cut_deeper(self, call: ModelCall, refused: Fitted) -> Fitted | None:
         """None if nothing more can go. The provider's own error then says best what happened."""
@@ -108,7 +108,7 @@ class Proxy:
         return response
 
     @asynccontextmanager
-    async def _exchange(self, fitted: Fitted, ask: Ask) -> AsyncIterator[tuple[Relay, bool]]:
+    async def _exchange(self, planner: Planner, fitted: Fitted, ask: Ask) -> AsyncIterator[tuple[Relay, bool]]:
         """The start of the reply, and whether it is an overflow. What the rest tells is recorded however it ends."""
         response = await ask(fitted.body)
         reading = ReplyReader(response.status_code, response.headers)
@@ -117,19 +117,19 @@ class Proxy:
             async with aclosing(Relay(response, reading)) as relay:
                 await relay.hold()
                 refused = reading.error is not None and not reading.answering
-                yield relay, refused and await self._learn(fitted.receipt, reading)
+                yield relay, refused and await self._learn(planner, fitted.receipt, reading)
         finally:
             if not refused:
                 with anyio.CancelScope(shield=True):
-                    await self._learn(fitted.receipt, reading)
+                    await self._learn(planner, fitted.receipt, reading)
 
-    async def _learn(self, receipt: Receipt, reading: ReplyReader) -> bool:
+    async def _learn(self, planner: Planner, receipt: Receipt, reading: ReplyReader) -> bool:
         """Records the usage or the overflow, and says whether it was an overflow."""
         reading.finish()
-        planner = self._planner
         try:
             if reading.usage or not reading.error:
-                self._metrics.count_call(await planner.offload(planner.record_usage, receipt, reading.usage))
+                with self._metrics.observing(planner.harness):
+                    await planner.offload(planner.record_usage, receipt, reading.usage)
             return reading.error is not None and await planner.offload(planner.overflowed, receipt, reading.error)
         except PlannerError as error:  # the caller has paid for the reply, and gets it
             logger.warning("A reply was passed on but not recorded: %s", error)

@@ -12,6 +12,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from eviction_planner.schemas.errors import StoreUnavailable
+from eviction_planner.store.purges import harness_of
 
 _MARK = "~"
 
@@ -22,6 +23,10 @@ class Scope:
 
     owner: str
     """Empty for a caller on loopback with no credential at all, whose tasks keep their plain names."""
+
+    @property
+    def harness(self) -> str | None:
+        return harness_of(_MARK + self.owner)
 
     def owns(self, task_id: str) -> bool:
         _, mark, owner = task_id.rpartition(_MARK)

@@ -40,7 +40,7 @@ def serve(host: str, port: int, given: dict[str, Any], announce: Callable[[str],
             if token := app.state.access.sign_in_token:
                 announce(f"Sign in to review: {planner.settings.review_url.rstrip('/')}/sign-in?token={token}")
             announce(f"Listening on {url}")
-            if planner.settings.scorer_model:
+            if any(each.scorer_model for each in planner.profiles.all()):
                 in_background(_load_scorer)
             sys.setswitchinterval(_SWITCH_SECONDS)
             gc.freeze()  # or each full collection stops every stream to walk all that was imported

@@ -1,4 +1,4 @@
-"""The one provider that the proxy talks to, and which headers cross in each direction."""
+"""The providers that the proxy talks to, and which headers cross in each direction."""
 
 import re
 from collections.abc import Iterable
@@ -6,39 +6,43 @@ from collections.abc import Iterable
 import httpx
 from starlette.requests import Request
 
+from eviction_planner.core.formats.routes import format_of_caller, route_at
 from eviction_planner.schemas.errors import InvalidSettings
+from eviction_planner.schemas.settings import Settings
 from eviction_planner.service.access import COOKIE, TOKEN_HEADER, access_of
 from eviction_planner.service.errors import Refusal
 
 TASK_HEADER = "x-task-id"
+NAMING_HEADERS = (TASK_HEADER, "x-parent-task-id", "x-evict-user")
 RawHeaders = list[tuple[bytes, bytes]]
 
 _HOP_BY_HOP = {
     *(b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"),
     *(b"te", b"trailer", b"transfer-encoding", b"upgrade"),
 }
-_NOT_FORWARDED = {b"host", b"content-length", b"expect", TOKEN_HEADER.encode(), TASK_HEADER.encode()}
+_NOT_FORWARDED = {b"host", b"content-length", b"expect", TOKEN_HEADER.encode(), *map(str.encode, NAMING_HEADERS)}
 # Servers differ in what they take for a separator, and some decode twice.
 _PARENT_SEGMENT = re.compile(r"(/|\\|%2f|%5c)(\.|%2e){2}($|[/\\;%\s\x00?#])", re.IGNORECASE)
 _CONNECT_SECONDS = 10
 
 
 class Upstream:
-    def __init__(self, root_url: str) -> None:
-        self._root = _checked(root_url)
+    def __init__(self, root_urls: Iterable[str]) -> None:
+        self._roots = {each: _checked(each) for each in root_urls}
         # No read timeout: a model may think for many minutes, and the caller's own timeout hangs up for us.
         self._client = httpx.AsyncClient(
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
         )
 
-    def url_for(self, request: Request) -> httpx.URL:
-        """The request's own path and query, under the upstream's root."""
+    def url_for(self, request: Request, settings: Settings) -> httpx.URL:
+        """The request's own path and query, under the root for its format."""
+        root = self._roots[_root_url(request, settings)]
         path, query = request.scope["raw_path"], request.scope["query_string"]
         if not path.startswith(b"/") or _PARENT_SEGMENT.search(request.scope["path"]):
             raise Refusal(400, "invalid_path", "The path must start with a slash and may not hold `..`.")
         try:
-            return self._root.copy_with(raw_path=self._root.raw_path.rstrip(b"/") + path + (query and b"?" + query))
+            return root.copy_with(raw_path=root.raw_path.rstrip(b"/") + path + (query and b"?" + query))
         except httpx.InvalidURL, UnicodeError:
             raise Refusal(400, "invalid_path", "The path or the query is not a valid URL.") from None
 
@@ -56,6 +60,20 @@ class Upstream:
 
     async def close(self) -> None:
         await self._client.aclose()
+
+
+def root_urls_in(settings: Settings) -> list[str]:
+    return [*filter(None, [settings.upstream]), *settings.upstreams.values()]
+
+
+def _root_url(request: Request, settings: Settings) -> str:
+    """A request is never sent to another format's upstream, which would then have its key."""
+    format = format_of_caller(request.scope["path"], request.headers)
+    if root_url := settings.upstreams.get(format) or settings.upstream:
+        return root_url
+    if format == "chat" and route_at(request.scope["path"]) is None and "responses" in settings.upstreams:
+        return settings.upstreams["responses"]  # the rest of the same API, such as /v1/models
+    raise Refusal(404, "no_upstream", f"There is no upstream for {format} requests. Set upstreams.{format}.")
 
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> RawHeaders:

@@ -80,8 +80,8 @@ def test_a_mistake_is_named_without_quoting_the_body(service):
 def test_metrics_count_cuts_and_name_no_task(service):
     fit(service, long_history(), task_id="private-name")
     metrics = service.http.get("/metrics").text
-    assert 'evict_cuts_total{strategy="local",trigger="watermark"} 1.0' in metrics
-    assert "evict_fit_seconds_count 1.0" in metrics
+    assert 'evict_cuts_total{harness="",model="gpt-4o",strategy="local",trigger="watermark"} 1.0' in metrics
+    assert 'evict_fit_seconds_count{harness="",model="gpt-4o"} 1.0' in metrics
     assert "private-name" not in metrics
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 
+from eviction_planner.core import telemetry
 from eviction_planner.core.scoring.session import ScorerResults
 from eviction_planner.core.scoring.threads import in_background
 from eviction_planner.schemas.errors import StoreUnavailable
@@ -46,6 +47,12 @@ class Jobs:
 
     def wait_for(self, preparation: Preparation) -> None:
         """Until it is no longer running, here or in another process."""
+        started = time.monotonic()
+        with telemetry.span("evict wait", {"evict.preparation.id": preparation.id}):
+            self._wait_for(preparation)
+        telemetry.observer.get().waited(time.monotonic() - started)
+
+    def _wait_for(self, preparation: Preparation) -> None:
         if own := self._running.get(preparation.id):
             wait([own[1]])
             return
@@ -66,7 +73,11 @@ class Jobs:
         patience.is_brief.set(False)  # in this thread's own copy of the context
         results, outcome = None, dict[str, object](status="failed")
         try:
-            results = work()
+            attributes = {"evict.preparation.id": preparation.id, "gen_ai.request.model": preparation.model}
+            with telemetry.span("evict score", {**attributes, "evict.ahead": not preparation.is_awaited}) as span:
+                results = work()
+                if results.scoring.fallback_reason:
+                    telemetry.fail(span, "no_plan")
             attempts = (*results.scoring.attempts, *results.checkpoint_attempts)
             outcome = {
                 "status": "failed" if results.scoring.fallback_reason and not may_fall_back else "ready",

@@ -85,6 +85,7 @@ class Schedule:
             has_failed = any(each.status == "failed" for each in known)
             if not (self._current(task, known, limits) or has_failed or _tries_ahead(known) >= _MOST_TRIES_AHEAD):
                 sharing.check_may_store_text()
+                task.owners.save()
                 if not self._start(task, limits, known, Visit(), is_awaited=False):
                     task.looked_ahead = None
 

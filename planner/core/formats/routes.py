@@ -40,9 +40,13 @@ def route_at(path: str) -> Route | None:
 
 
 def format_of_caller(path: str, headers: Container[str]) -> FormatName:
-    """For an error, which any path may get."""
+    """For any path, also one that carries no history."""
     if route := route_at(path):
         return route.format
+    if "x-goog-api-key" in headers or re.search(r"/v1(?:beta|alpha)\d?/", path):
+        return "gemini"
+    if "x-amz-date" in headers or path.startswith("/model/"):
+        return "bedrock"
     return "anthropic" if "anthropic-version" in headers or "/v1/messages" in path else "chat"
 
 

@@ -4,14 +4,15 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 from pydantic import BaseModel
 
+from eviction_planner.core import telemetry
 from eviction_planner.core.models.credentials import masked
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.usage import read_usage
@@ -34,6 +35,10 @@ _BAD_KEY = re.compile(r"missing credentials|api.key.(?:not.valid|invalid)", re.I
 _BAD_NAME = re.compile(
     r"provider not provided|invalid model|not a valid model|model.not.(?:found|exist)", re.IGNORECASE
 )
+_PROVIDER_NAMES = {
+    **{"azure": "azure.ai.openai", "azure_ai": "azure.ai.inference", "bedrock": "aws.bedrock"},
+    **{"gemini": "gcp.gemini", "vertex_ai": "gcp.vertex_ai", "mistral": "mistral_ai", "xai": "x_ai"},
+}
 _MAX_TIMEOUT_SECONDS = 86_400
 _REFUSALS = {
     "max_tokens": re.compile(r"max_tokens.{0,200}use\W+max_completion_tokens", re.IGNORECASE | re.DOTALL),
@@ -70,6 +75,8 @@ class Failure:
     rejected: bool = False
     """Whether the provider objected to the request itself, as it does to a schema that it cannot honour."""
     retry_after_seconds: float = 0.0
+    kind: str = "_OTHER"
+    """For a span, which may not hold the message."""
 
 
 def load_litellm() -> Any:
@@ -88,6 +95,32 @@ def complete(
     settings: Settings,
 ) -> Reply | Failure:
     """Asks for `reply_type` as a strict schema, if one is given and the model takes it. No credential is sent."""
+    asked = {"gen_ai.operation.name": "chat", "gen_ai.request.model": model, "gen_ai.provider.name": _provider(model)}
+    with telemetry.span(f"chat {model}", {**asked, "gen_ai.request.max_tokens": max_tokens}, is_client=True) as span:
+        outcome = _complete(model, prompt, reply_type, max_tokens, window_tokens, settings)
+        if isinstance(outcome, Failure):
+            telemetry.fail(span, outcome.kind)
+            return outcome
+        span.set_attribute("gen_ai.response.finish_reasons", [outcome.finish_reason])
+        if outcome.usage:
+            span.set_attribute("gen_ai.usage.input_tokens", outcome.usage.input_tokens)
+            span.set_attribute("gen_ai.usage.output_tokens", outcome.usage.output_tokens)
+        return outcome
+
+
+@cache
+def _provider(model: str) -> str:
+    """By the name that OpenTelemetry's conventions have for it."""
+    litellm = load_litellm()
+    with _SHARED_GLOBALS.borrowed(litellm), suppress(Exception):  # a wrong name is reported by the request itself
+        provider = litellm.get_llm_provider(model)[1]
+        return str(_PROVIDER_NAMES.get(provider, provider))
+    return "unknown"
+
+
+def _complete(
+    model: str, prompt: str, reply_type: type[BaseModel] | None, max_tokens: int, window_tokens: int, settings: Settings
+) -> Reply | Failure:
     litellm, route = load_litellm(), (model, settings.scorer_api_base)
     refused = {name for name in _REFUSALS if (*route, name) in _refused}
     schema = None if "response_format" in refused else reply_type
@@ -107,7 +140,7 @@ def complete(
             )
             return _reply(response) if response.choices else Failure("The server's reply has no choices.")
         except Exception as error:  # LiteLLM lets its providers' own exceptions through as well.
-            failure = _failure(litellm, error, model)
+            failure = replace(_failure(litellm, error, model), kind=type(error).__name__)
     learned = {name for name, words in _REFUSALS.items() if failure.rejected and words.search(failure.message)}
     if learned <= refused:
         return failure

@@ -11,7 +11,7 @@ from eviction_planner.core.models.prices import Prices, prices_in
 from eviction_planner.core.models.rules import CacheRules, Rules
 from eviction_planner.schemas.base import Json
 
-__all__ = ["CacheRules", "ModelFacts", "Prices", "facts_for", "is_same_model"]
+__all__ = ["CacheRules", "ModelFacts", "Prices", "facts_for", "is_same_model", "listed_name"]
 
 _MAX_NAME_LENGTH = 300
 _ROUTE = re.compile(r"^(?:[^/]*/|[a-z_-]+[:.](?=[a-z]))")
@@ -96,6 +96,11 @@ def is_same_model(one: str, other: str) -> bool:
     """Whether two names differ only in their route or release."""
     bare_names = {[*_spellings(name.strip()[-_MAX_NAME_LENGTH:].lower())][-1] for name in (one, other)}
     return len(bare_names) == 1
+
+
+def listed_name(model: str) -> str:
+    """The name under which the map has the model, or else empty."""
+    return _look_up(model.strip()[-_MAX_NAME_LENGTH:])[0]
 
 
 def _count(parsed: Json, key: str) -> int | None:

@@ -11,6 +11,7 @@ from functools import partial
 
 from pydantic import BaseModel
 
+from eviction_planner.core import telemetry
 from eviction_planner.core.gate import InvalidPlan
 from eviction_planner.core.models.client import Failure, Reply, complete
 from eviction_planner.core.models.facts import facts_for
@@ -190,6 +191,7 @@ class _Part[T]:
                 latency_seconds=latency_seconds,
             )
         )
+        telemetry.observer.get().asked_scorer(self.attempts[-1])
 
 
 def _parse(reply: Reply) -> object:

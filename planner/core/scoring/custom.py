@@ -13,15 +13,16 @@ from eviction_planner.schemas.plan import ItemScore
 from eviction_planner.schemas.settings import Settings
 
 
+def check_scorer(scorer: object) -> None:
+    method = getattr(scorer, "score", None)
+    if scorer is not None and (isinstance(scorer, type) or not callable(method) or iscoroutinefunction(method)):
+        raise InvalidSettings("`scorer` must be an object with a plain (not async) method `score(request)`.")
+
+
 @dataclass(frozen=True)
 class CustomScorer:
     scorer: Scorer
     settings: Settings
-
-    def __post_init__(self) -> None:
-        method = getattr(self.scorer, "score", None)
-        if isinstance(self.scorer, type) or not callable(method) or iscoroutinefunction(method):
-            raise InvalidSettings("`scorer` must be an object with a plain (not async) method `score(request)`.")
 
     def score(self, request: ScoringRequest) -> Plan:
         name = f"The scorer {type(self.scorer).__name__}"

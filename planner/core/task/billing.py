@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from eviction_planner.core import telemetry
 from eviction_planner.core.formats.plain import hash_of
 from eviction_planner.core.models.facts import ModelFacts, facts_for, is_same_model
 from eviction_planner.core.models.overflow import read_overflow
@@ -37,17 +38,21 @@ class Billing:
         self._unsaved = unsaved
 
     def check_steps(self, task: Task) -> None:
-        if self._settings.max_steps is not None and task.branch.turns >= self._settings.max_steps:
-            raise RunCapExceeded(
-                f"Task {task.id!r} has taken {task.branch.turns} steps, and max_steps is {self._settings.max_steps}."
-            )
+        """Every cap counts the whole tree of sub-agents. Without the store, by what was last read of the others."""
+        if not self._settings.has_cap:
+            return
+        with suppress(StoreUnavailable):
+            task.spent_by_others = self._store.spent_by_others(task.id)
+        steps, most = task.branch.turns + task.spent_by_others.steps, self._settings.max_steps
+        if most is not None and steps >= most:
+            raise RunCapExceeded(f"Task {_run_of(task)} has taken {steps} steps, and max_steps is {most}.")
 
     def charge(self, task: Task, receipt: Receipt) -> None:
         """Under a cap, book the call at our own count now. Recorded usage takes that entry's place."""
         if ceilings.have_expired(task.calibration, receipt.step):
             with suppress(StoreUnavailable):
                 self._store.set_calibration(task.id, task.model, task.calibration.lifted())
-        if self._settings.max_run_tokens is None and self._settings.max_run_cost is None:
+        if not self._settings.has_cap:
             return
         call = _call(receipt, None)
         if self._settings.max_run_cost is not None and call.cost_usd is None:
@@ -55,10 +60,11 @@ class Billing:
                 f"LiteLLM has no price for {task.model!r}, so max_run_cost cannot hold. Use max_run_tokens."
             )
         tokens, usd = (task.row.spent_tokens, task.row.spent_usd) if task.row else (0, 0.0)
+        tokens, usd = tokens + task.spent_by_others.tokens, usd + task.spent_by_others.usd
         for each in (*self._unsaved.calls(task.id), call):
             tokens, usd = tokens + each.usage.input_tokens + each.usage.output_tokens, usd + (each.cost_usd or 0)
         if (excess := _excess(self._settings, tokens, usd)) and not self._is_booked(receipt):
-            raise RunCapExceeded(f"The next call would bring task {task.id!r} to {excess}.")
+            raise RunCapExceeded(f"The next call would bring task {_run_of(task)} to {excess}.")
         self._unsaved.add_call(call)
 
     def _is_booked(self, receipt: Receipt) -> bool:
@@ -78,6 +84,7 @@ class Billing:
         with suppress(StoreUnavailable):
             calibration = self._calibrated(receipt, usage.context_tokens) if usage else None
         self._unsaved.add_call(call, calibration)
+        telemetry.observer.get().billed(call)
         cause = (receipt.task_id, receipt.caller_changed)
         if call.cache_warning and cause not in self._warned:  # every miss is in the log, so once is enough here
             self._warned.append(cause)
@@ -121,7 +128,7 @@ class Billing:
         return True
 
 
-def receipt_for(task: Task, limits: TokenLimits) -> Receipt:
+def receipt_for(task: Task, limits: TokenLimits, name: str) -> Receipt:
     """Also notes it as the task's last request."""
     branch, load, now = task.branch, task.load, time.monotonic()
     request_hash = hash_of(f"{branch.original.hash(len(branch.original))}{branch.cut_id}")
@@ -135,6 +142,7 @@ def receipt_for(task: Task, limits: TokenLimits) -> Receipt:
     receipt = Receipt(
         task_id=task.id,
         model=task.model,
+        name=None if name == task.model else name,
         step=branch.turns + 1,
         request_hash=request_hash,
         cut_id=branch.cut_id,
@@ -150,6 +158,10 @@ def receipt_for(task: Task, limits: TokenLimits) -> Receipt:
     )
     task.last, task.changes = (receipt, now), []
     return receipt
+
+
+def _run_of(task: Task) -> str:
+    return f"{task.id!r}, with the rest of its tree," if any(task.spent_by_others) else repr(task.id)
 
 
 def _excess(settings: Settings, tokens: int, usd: float) -> str | None:

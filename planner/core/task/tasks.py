@@ -24,13 +24,14 @@ from eviction_planner.core.task.alignment import Aligner
 from eviction_planner.core.task.branch import Branch
 from eviction_planner.core.task.finding import Finder
 from eviction_planner.core.task.history import History, as_list
+from eviction_planner.core.task.owners import Owner, Owners
 from eviction_planner.core.task.pace import Pace
 from eviction_planner.core.task.succession import Succession, succession
 from eviction_planner.core.task.unsaved import Unsaved
 from eviction_planner.core.watch import UNCALIBRATED, Load, TokenLimits
 from eviction_planner.schemas.audit import TaskState
 from eviction_planner.schemas.base import Json
-from eviction_planner.schemas.calls import Calibration, Receipt, TaskRow
+from eviction_planner.schemas.calls import Calibration, Receipt, Spending, TaskRow
 from eviction_planner.schemas.cuts import Layout, Prefix, Trigger
 from eviction_planner.schemas.errors import InvalidSettings, NotFound, StoreUnavailable
 from eviction_planner.schemas.settings import Settings
@@ -64,6 +65,7 @@ class Task:
         self.last: tuple[Receipt, float] | None = None
         """That request, and when by `time.monotonic()`."""
         self.warned_cramped = False
+        self.owners, self.spent_by_others = Owners(task_id, store), Spending()
         self.pace = Pace()
         self.looked_ahead: tuple[int | None, Prefix] | None = None
         """The cut in force and the history when the next cut's scoring was last seen to."""
@@ -105,6 +107,10 @@ class Task:
         self._stale |= "tools" in changed  # a deferred tool counts in the message that loads it
         self.refresh()
         self._add_pins(self._pins(pinned) - self.state.pins)
+
+    def belong_to(self, owner: Owner) -> None:
+        if self.owners.note(owner, has_row=self.row is not None):
+            self.refresh()
 
     def _add_pins(self, pins: set[str]) -> None:
         """One that cannot be stored yet holds in this process."""
@@ -323,6 +329,6 @@ class Tasks:
         return task is not None
 
 
-def check_task_id(task_id: Any) -> None:
+def check_task_id(task_id: Any, name: str = "task_id") -> None:
     if not isinstance(task_id, str) or not 0 < len(task_id) <= MAX_TASK_ID_CHARACTERS:
-        raise InvalidSettings(f"task_id must be a string of 1 to {MAX_TASK_ID_CHARACTERS} characters.")
+        raise InvalidSettings(f"{name} must be a string of 1 to {MAX_TASK_ID_CHARACTERS} characters.")

@@ -31,6 +31,8 @@ class FitBody(TaskBody):
 
     model: str | None = None
     messages: list[Json]
+    parent_task_id: str | None = None
+    user_id: str | None = None
     goal: str | None = None
     pinned: tuple[int, ...] = ()
     format: FormatName | None = None
@@ -57,6 +59,8 @@ class PlanBody(TaskBody):
     """Each has `item_id`, and either `content` or both `content_summary` and `tokens`."""
     goal: str
     keep_tokens: Whole
+    parent_task_id: str | None = None
+    user_id: str | None = None
 
 
 class PlanReply(Frozen):
@@ -115,3 +119,14 @@ class Rejection(Body):
 
 class Approval(Edits, Rejection):
     pass
+
+
+class PurgeBody(Body):
+    task_id: str | None = None
+    user_id: str | None = None
+    harness: str | None = None
+    """With `user_id`: only this harness's tasks."""
+
+
+class Purged(Frozen):
+    task_ids: list[str]

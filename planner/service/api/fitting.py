@@ -24,36 +24,41 @@ async def fit(
     body: bodies.FitBody, scope: Harness, planner: ThePlanner, conversations: TheConversations, metrics: TheMetrics
 ) -> Response:
     """The request to send: the same messages, or fewer after a logged cut."""
-    arguments = _arguments(body, scope)
+    arguments, planner = _arguments(body, scope), planner.for_harness(scope.harness)
 
     def reply() -> Response:
-        with metrics.fit_seconds.time():
+        with metrics.fitting(scope.harness):
             fitted = fit_named(planner, conversations, scope, arguments, planner.fit)
-        metrics.count_cut(fitted.cut)
         return JsonReply({name: getattr(fitted, name) for name in bodies.FitReply.model_fields})
 
     return await planner.offload(reply)
 
 
 @router.post("/continuation", response_model=Continuation)
-async def continuation(body: bodies.ContinuationBody, scope: Harness, planner: ThePlanner) -> Response:
+async def continuation(
+    body: bodies.ContinuationBody, scope: Harness, planner: ThePlanner, metrics: TheMetrics
+) -> Response:
     """The payload that carries a task into a fresh window."""
-    return JsonReply(await planner.offload(lambda: planner.continuation(**_arguments(body, scope))))
+    with metrics.observing(scope.harness):
+        return JsonReply(
+            await planner.offload(planner.for_harness(scope.harness).continuation, **_arguments(body, scope))
+        )
 
 
 @router.post("/plan", response_model=bodies.PlanReply)
-async def plan(body: bodies.PlanBody, scope: Harness, planner: ThePlanner) -> Response:
+async def plan(body: bodies.PlanBody, scope: Harness, planner: ThePlanner, metrics: TheMetrics) -> Response:
     """A gated, logged plan for a harness's own inventory."""
-    cut = await planner.offload(planner.plan, **_arguments(body, scope))
+    with metrics.observing(scope.harness):
+        cut = await planner.offload(planner.for_harness(scope.harness).plan, **_arguments(body, scope))
     return JsonReply({"kept": cut.kept, "evicted": cut.evicted, "cut": cut})
 
 
 @router.post("/usage", response_model=Call)
 async def record_usage(body: bodies.UsageBody, scope: Harness, planner: ThePlanner, metrics: TheMetrics) -> Response:
     """Records what the provider billed for a fitted request."""
-    call = await planner.offload(planner.record_usage, _own(body.receipt, scope), body.usage)
-    metrics.count_call(call)
-    return JsonReply(call)
+    record = planner.for_harness(scope.harness).record_usage
+    with metrics.observing(scope.harness):
+        return JsonReply(await planner.offload(record, _own(body.receipt, scope), body.usage))
 
 
 @router.post("/overflow", response_model=bodies.Overflowed)
@@ -87,6 +92,8 @@ async def recall_tool(planner: ThePlanner, format: FormatName = "chat") -> Respo
 
 def _arguments(body: bodies.TaskBody, scope: Scope) -> Json:
     arguments = dict(body) | {"task_id": scope.task_id(body.task_id)}
+    if parent := arguments.get("parent_task_id"):
+        arguments["parent_task_id"] = scope.task_id(parent)
     if "self" in arguments:
         raise InvalidSettings("No provider has a request field called `self`.")
     return arguments

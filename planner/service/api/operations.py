@@ -33,5 +33,6 @@ async def readiness(planner: ThePlanner) -> dict[str, str]:
 
 
 @router.get("/metrics", operation_id="metrics", response_class=PlainTextResponse)
-async def read_metrics(_: Reader, metrics: TheMetrics) -> Response:
+async def read_metrics(_: Reader, planner: ThePlanner, metrics: TheMetrics) -> Response:
+    await planner.offload(metrics.read_store, planner.store)
     return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

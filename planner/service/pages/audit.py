@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import RedirectResponse
 
 from eviction_planner.core.digest import rendering as digests
 from eviction_planner.core.fates.account import Account
@@ -12,7 +13,7 @@ from eviction_planner.core.fates.findings import why
 from eviction_planner.schemas.cuts import Action
 from eviction_planner.schemas.errors import NotFound
 from eviction_planner.service.pages import chart
-from eviction_planner.service.pages.keys import name_of
+from eviction_planner.service.pages.keys import key_of, name_of
 from eviction_planner.service.pages.paging import PageNumber, page_from, page_of
 from eviction_planner.service.pages.rendering import plain_text, render
 from eviction_planner.service.state import ThePlanner
@@ -29,9 +30,16 @@ _TASKS_TO_CHOOSE = 200
 
 
 @router.get("/tasks")
-def task_list(request: Request, planner: ThePlanner, task_id: str = "", page: PageNumber = 1) -> Response:
-    tasks = planner.store.tasks(holding=task_id.strip(), limit=_TASKS_A_PAGE + 1, offset=(page - 1) * _TASKS_A_PAGE)
-    return render(request, "tasks.html", tasks=page_from(tasks, page, _TASKS_A_PAGE), task_id=task_id)
+def task_list(
+    request: Request, planner: ThePlanner, task_id: str = "", parent: str = "", page: PageNumber = 1
+) -> Response:
+    parent_id = name_of(parent) if parent else None
+    tasks = planner.store.tasks(
+        holding=task_id.strip(), parent_task_id=parent_id, limit=_TASKS_A_PAGE + 1, offset=(page - 1) * _TASKS_A_PAGE
+    )
+    return render(
+        request, "tasks.html", tasks=page_from(tasks, page, _TASKS_A_PAGE), task_id=task_id, parent_id=parent_id
+    )
 
 
 @router.get("/tasks/{task_key}")
@@ -45,7 +53,10 @@ def task_page(
     """`before` pages through the cuts, and `page` through the calls."""
     store, task_id = planner.store, name_of(task_key)
     summaries = store.tasks(task_id=task_id)
+    children = store.tasks(parent_task_id=task_id, limit=_CUTS_A_PAGE + 1)
     if not summaries:
+        if children:  # it has no row of its own
+            return RedirectResponse(f"/tasks?parent={key_of(task_id)}", 303)
         raise _no_task(store, task_id)
     calls = store.calls(task_id)
     cuts = store.cuts(task_id=task_id, every_kind=True, before_id=before, limit=_CUTS_A_PAGE + 1)
@@ -56,6 +67,9 @@ def task_page(
         "task.html",
         task=summaries[0],
         scorer=store.scorer_use(task_id),
+        children=children[:_CUTS_A_PAGE],
+        has_more_children=len(children) > _CUTS_A_PAGE,
+        others=store.spent_by_others(task_id),
         pending=store.reviews(status="pending", task_id=task_id, limit=_CUTS_A_PAGE),
         chart=chart.of_calls(calls, window_tokens) if calls else chart.of_cuts(shown, window_tokens),
         cache_read_share=chart.cache_read_share(calls),
