@@ -65,6 +65,7 @@ def decide(connection: Connection, review_id: str, decision: Decision, proposal:
         "proposal": None if proposal is None else to_json(documents.stamped(proposal)),
     }
     connection.execute(decisions.insert(), row)
+    connection.execute(reviews.update().where(reviews.c.id == review_id), {"forms": None})
     tasks.update(connection, task_id, version=tasks.new_version())
     reviewed = connection.execute(select(reviews).where(reviews.c.id == review_id)).one()._asdict()
     chain.append(connection, "decision", review_id, {decisions: [row], reviews: [reviewed]})

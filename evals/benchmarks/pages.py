@@ -50,7 +50,7 @@ def _fill(store: str) -> list[str]:
 
 def _milliseconds(client: httpx.Client, url: str, form: dict[str, str] | None) -> float:
     started = time.perf_counter()
-    client.request("POST" if form else "GET", url, data=form).raise_for_status()
+    client.request("POST" if form else "GET", url, data=form, follow_redirects=True).raise_for_status()
     return 1000 * (time.perf_counter() - started)
 
 

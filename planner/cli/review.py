@@ -180,6 +180,7 @@ def _print_preview(previewed: Preview) -> None:
     lines = [f"Review {review.id} of task {review.task_id} ({_subject(review)}): {_status(review)}"]
     if decision:
         parts = {"Note": decision.note, "Kept": ", ".join(decision.keep), "Evicted": ", ".join(decision.evict)}
+        parts["Lifted"] = ", ".join(previewed.lifted)
         lines += [f"{label}: {text}" for label, text in parts.items() if text]
     lines.append(f"Trigger: {cut.trigger}; strategy: {cut.strategy}")
     lines += [f"Fell back: {cut.fallback_reason}"] if cut.fallback_reason else []

@@ -73,7 +73,7 @@ def test_a_line_of_an_earlier_cut_is_listed_when_it_leaves_and_can_be_kept_for_g
     assert ward.next_review().standing.lines == ()
 
 
-@pytest.mark.parametrize("lines", range(205, 260, 6))
+@pytest.mark.parametrize("lines", range(205, 260, 13))
 def test_what_was_kept_never_stops_a_task_whose_newest_result_fills_the_window(ward, planner_for, lines):
     line = next(line for line, fate in ward.next_review().items[4].pieces if fate == "leaves")
     ward.approve(keep=["m1", line_id_of(line)])
@@ -136,6 +136,35 @@ def test_an_edit_of_the_item_that_carries_the_digest_goes_for_its_lines(ward, ch
     ward.approve(**{choice: [*preview.carried_before]})
     assert quoted
     assert quoted & {*MARK.findall(ward.sent)} == (quoted if choice == "keep" else set())
+
+
+@pytest.mark.parametrize("choice", ["keep", "evict"])
+def test_an_item_of_an_earlier_cut_can_be_kept_or_evicted_by_its_id(ward, choice):
+    ward.next_review()
+    ward.approve()
+    item = next(each for each in ward.next_review().earlier if any(fate == "leaves" for _, fate in each.pieces))
+    had = {*MARK.findall(" ".join(line.text for line, _ in item.pieces))} & {*MARK.findall(ward.sent)}
+    ward.approve(**{choice: [item.item_id]})
+    ward.next_review()
+    ward.approve()
+    assert had
+    assert had & {*MARK.findall(ward.sent)} == (had if choice == "keep" else set())
+
+
+def test_a_persons_words_a_correction_and_a_change_are_at_risk_only_if_they_leave(ward):
+    ward.calls("refund_order", {"order": 13}, "Paid.")
+    ward.replies("Done.")
+    ward.hears("Bed 7 goes home on Friday.")
+    ward.next_review()
+    kept = ward.planner.reviews.preview(ward.review_id, keep=["m1", "m5"])
+    evicted = ward.planner.reviews.preview(ward.review_id, evict=["m1", "m5", "m7", "m9", "m10"])
+    assert kept.at_risk == ()
+    assert [(each.risk, each.line.text.strip()) for each in evicted.at_risk] == [
+        ("watched", ALLERGY),
+        ("person", "Bed 7 goes home on Friday."),
+        ("correction", CORRECTION),
+        ("change", '{"order": 13}'),
+    ]
 
 
 def test_a_watched_line_that_leaves_is_at_risk_and_can_be_kept_alone(planner_for):

@@ -88,6 +88,7 @@ def test_a_second_click_on_approve_is_no_error(service):
     page = Page(service, f"/reviews/{review_of_cut(service.planner)}").press("Preview", keep=["m1"], note="Mine")
     first, second = page.press("Approve"), page.press("Approve")
     assert (second.status, second.text) == (200, first.text)
+    assert service.planner.store.review_form(service.planner.reviews.list()[0].id, "reviewer-a") == ""
     assert "was not recorded" in page.press("Approve", note="Another").text
 
 
