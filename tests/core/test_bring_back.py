@@ -118,6 +118,46 @@ def test_a_turn_about_nothing_that_left_gets_nothing(planner_for, turn):
     assert added(ask(planner_for(), job("chat"), turn)) == []
 
 
+def test_a_question_about_words_that_are_everywhere_gets_nothing(planner_for):
+    rounds = (tool_round("chat", n, f"commit {n} on the branch\n{prose(f'tool{n}', 3)}") for n in range(60))
+    history = ended("chat", [*OPENING, *(message for each in rounds for message in each)])
+    assert added(ask(planner_for(), history, "Which commit?")) == []
+    assert "commit 17 on" in text_of(added(ask(planner_for(), history, "Which was commit 17?")))
+
+
+@pytest.mark.parametrize(("question", "comes_back"), [("Which boiler?", False), (QUESTION, True)])
+def test_one_word_taken_from_the_last_reply_is_a_follow_up_but_a_whole_subject_is_not(
+    planner_for, question, comes_back
+):
+    history = [*job("chat")[:-1], *tool_loop("chat", 100, start=20)]
+    history.append({"role": "assistant", "content": "I need the spare key that hangs somewhere, to reach the boiler."})
+    assert (FACT in text_of(added(ask(planner_for(), history, question)))) == comes_back
+
+
+def test_small_talk_before_a_question_does_not_hide_it(planner_for):
+    turn = f"Greetings from Lisbon, where sardines, trams, tiles, custard tarts and fado fill my holiday. {QUESTION}"
+    assert FACT in text_of(added(ask(planner_for(), job("chat"), turn)))
+
+
+def test_a_statement_must_match_one_turn_and_not_words_strewn_over_several(planner_for):
+    first, second = f"{prose('agent7', 4)} The weather was sunny.", f"{prose('agent8', 4)} The garden has tulips."
+    history = chat(["How was it?", first, "And then?", second])
+    assert added(ask(planner_for(), history, "Sunny weather suits a garden with tulips.")) == []
+    assert "weather was sunny" in text_of(added(ask(planner_for(), history, "Tell me about the sunny weather.")))
+
+
+def test_every_line_that_has_the_whole_subject_comes_back_and_few_that_have_a_part(planner_for):
+    whole, part = ([f"{words} number {n} is in hall {n}" for n in range(10)] for words in ("spare key", "spare"))
+    early = [
+        each
+        for n, line in enumerate([*whole, *part])
+        for each in tool_round("chat", 900 + n, f"{prose(f'tool9{n}', 3)}\n{line}", name="read")
+    ]
+    history = ended("chat", [*OPENING, *early, *tool_loop("chat", 60)])
+    sent = text_of(added(ask(planner_for(context_limit=8000), history, "Where is each spare key?")))
+    assert all(line in sent for line in whole) and sum(line in sent for line in part) <= 4
+
+
 def test_a_harnesss_blocks_around_a_question_are_not_part_of_it(planner_for):
     block = {"type": "text", "text": f"<system-reminder>{prose('harness1', 10)}</system-reminder>"}
     assert FACT in text_of(added(ask(planner_for(), job("chat"), [block, {"type": "text", "text": QUESTION}, block])))

@@ -2,7 +2,8 @@
 
 from eviction_planner.core.inventory.speakers import PIN_PREFIX, ends_with_person
 from eviction_planner.core.recall.addition import Addition
-from eviction_planner.core.recall.question import answer_for, asks
+from eviction_planner.core.recall.concern import Turn
+from eviction_planner.core.recall.question import answer_for
 from eviction_planner.core.recall.sources import Archive
 from eviction_planner.core.task.tasks import Task
 from eviction_planner.core.watch import TokenLimits
@@ -26,7 +27,7 @@ class Recaller:
             return False
         # In the middle of the agent's work, a user message is more often a harness's note, and may come at every call.
         before = next((each.message.role for each in reversed(messages) if each.message.role in _ROUND_ROLES), None)
-        return before == "assistant" or asks(messages[-1].message)
+        return before == "assistant" or bool(Turn.of(messages[-1].message).questions)
 
     def addition(self, task: Task, limits: TokenLimits) -> Addition | None:
         """None unless the turn concerns what has left."""

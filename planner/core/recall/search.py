@@ -36,6 +36,8 @@ class Hit(NamedTuple):
 class Ranking:
     def __init__(self, query: Query, matches: Matches, line_characters: int = LINE_CHARACTERS) -> None:
         self.query, self._line_characters = query, line_characters
+        self.chunk_count = matches.total
+        """Of all that was searched."""
         self._held = {chunk: query.held_by(chunk.text) for chunk in matches.chunks}
         self.weights = self._weights(matches)
         """By stem. The fewer chunks hold a term, the more it counts."""
