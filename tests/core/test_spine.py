@@ -58,6 +58,15 @@ def test_a_change_that_failed_deep_inside_its_result_says_so(agent, wrap):
     assert in_order(sent, "S-31", 'result": "error')
 
 
+def test_a_failing_exit_code_stays_though_a_harness_puts_its_own_lines_first(planner_for):
+    agent = Agent(planner_for())
+    preamble = "Piece number 81 of this terminal's output\nIt took 0.52 seconds to run\nIts folder was /srv/rota/march"
+    agent.calls("bash", {"command": "git push"}, f"{preamble}\nProcess exited with code 128\n{prose('git', 5)}")
+    agent.calls("bash", {"command": "git push --dry-run"}, "ok")
+    *_, sent = agent.after_each_cut()
+    assert "exited with code 128" in sent
+
+
 def test_the_sentence_that_led_to_a_change_stays_with_it(agent):
     chatter = "I hope that you are well and that the ward is quiet. " * 4
     agent.calls("read_mail", {"number": 1}, f"{chatter}I cannot work shift SH-3107 as my train is cancelled. {chatter}")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import groupby, islice, takewhile
 
 from eviction_planner.core.inventory.changes import Effect, command_in, simple_commands
+from eviction_planner.core.inventory.item import FAILING_EXIT
 from eviction_planner.schemas.digest import Passage
 
 Span = tuple[int, int]
@@ -31,7 +32,9 @@ _VERB_KEYS = ("command", "action", "operation", "method", "tool_name", "server_n
 _REMARK_KEYS = ("description", "explanation", "activeForm", "thought", "timeout")
 _STATUS = re.compile(r"""["'](?:status|success|ok|error|is_?[eE]rror)["']: ?(?:["'][^"']{0,80}["']|\w+)""")
 _FAILURE_FLAG = re.compile(
-    r"""(?:\b(?:is_?error\W{1,9}true|(?:success|ok)\W{1,9}false|(?:status|result)\W{1,9}(?:error|fail\w*)))\b""", re.I
+    rf"\b(?:is_?error\W{{1,9}}true|(?:success|ok)\W{{1,9}}false|(?:status|result)\W{{1,9}}(?:error|fail\w*)"
+    rf"|{FAILING_EXIT})\b",
+    re.IGNORECASE,
 )
 """At any depth, since a tool's own reply often comes wrapped in its server's."""
 _FLAGGED_CHARACTERS = 2_000

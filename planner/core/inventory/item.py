@@ -21,9 +21,10 @@ _MASKED_CHARACTERS = 4_000
 """Far enough past a summary's end to see the whole of a credential that starts in it."""
 _SUMMARY_CHARACTERS = 100
 _HEAD_CHARACTERS = 200
+FAILING_EXIT = r"(?:exit|exited with|return)[ _]?(?:code|status)\W{0,3}[1-9]\d*"
 _FAILURE = re.compile(
     r"^\W*(?:\w*(?:error|exception)\b(?!\W{1,4}(?:null|none|false|0)\b|\"\s*:\s*\"\")|traceback|fatal|failed)"
-    r"|(?:exit|return)[ _]?(?:code|status)\W{0,3}[1-9]",
+    rf"|{FAILING_EXIT}",
     re.IGNORECASE,
 )
 
