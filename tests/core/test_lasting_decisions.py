@@ -210,7 +210,7 @@ def test_evicting_takes_an_item_out_of_the_models_checkpoint_for_good(planner_fo
 
 def test_a_continuation_obeys_its_own_review_and_the_decisions_in_force(ward):
     def ask():
-        return ward.planner.continuation(ward.history, task_id="task", max_output_tokens=2500)
+        return ward.planner.continuation(ward.history, task_id="task", max_output_tokens=1800)
 
     ward.next_review()
     ward.approve(keep=["m1"], evict=["m3"])
@@ -219,8 +219,11 @@ def test_a_continuation_obeys_its_own_review_and_the_decisions_in_force(ward):
     ward.reads()
     review_id = review_of(ask)
     assert "7731" in ward.planner.reviews.preview(review_id).checkpoint
-    ward.planner.reviews.approve(review_id, reviewer="reviewer-a", evict=[failed])
+    pieces = (piece for item in ward.planner.reviews.preview(review_id).earlier for piece in item.pieces)
+    line = next(line for line, fate in pieces if fate == "leaves" and MARK.search(line.text))
+    ward.planner.reviews.approve(review_id, reviewer="reviewer-a", keep=[line_id_of(line)], evict=[failed])
     payload = ask().model_dump_json()
+    assert {*MARK.findall(line.text)} <= {*MARK.findall(payload.replace("\\n", " "))}
     assert ALLERGY in payload
     assert "7731" not in payload
     assert "dose0x" not in payload

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from eviction_planner.core.inventory.item import Item
 from eviction_planner.schemas.digest import Passage
 from eviction_planner.schemas.errors import InvalidDecision
 from eviction_planner.schemas.plan import IMMUTABLE, InventoryItem
@@ -25,7 +26,7 @@ class Edits:
     def __bool__(self) -> bool:
         return bool(self.keep or self.evict or self.lift)
 
-    def check(self, inventory: Sequence[InventoryItem], others: Collection[str] = ()) -> None:
+    def check(self, inventory: Sequence[InventoryItem | Item], others: Collection[str] = ()) -> None:
         """`others` are the ids that may be named beside the inventory's."""
         tags = {item.item_id: item.tags for item in inventory}
         for item_id in (*self.keep, *self.evict):

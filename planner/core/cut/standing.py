@@ -36,7 +36,7 @@ def edited(cut_input: CutInput, results: ScorerResults, edits: Edits) -> Edited:
     conditions, live = cut_input.conditions, {item.item_id for item in cut_input.items}
     texts = [*edits.archived, *(passage for item in cut_input.items for passage in item.passages)]
     lines = {name: _line(name, texts) for name in edits.keep if LINE_ID.fullmatch(name)}
-    edits.check(cut_input.inventory, {*lines, *(each.item_id for each in edits.archived)})
+    edits.check(cut_input.items, {*lines, *(each.item_id for each in edits.archived)})
     edits.check_lifts(ids_of(conditions.standing))
     carried = carried_by(cut_input)
     keep = {*edits.keep, *(item_id for name in edits.keep for item_id in carried.get(name, ()))} - {*edits.evict}
