@@ -7,6 +7,7 @@ from eviction_planner.core.formats.base import objects
 from eviction_planner.evals.recordings.recording import LACKS_PROMPT
 from eviction_planner.schemas.base import Json
 
+_UNSENT = ("user", "info", "warning", "error")
 _NO_SIGNATURE = "skip_thought_signature_validator"
 _SUMMARIES = "Gemini CLI's own summaries are left out, so that the run is replayed whole."
 
@@ -30,6 +31,8 @@ def read_gemini_cli(lines: list[Json]) -> Json:
             _append(contents, "model", _signed(parts))
             # Older releases keep a result only beside its call.
             _append(contents, "user", [part for call in calls if call["id"] not in saved for part in _result(call)])
+        elif record["type"] not in _UNSENT:
+            notes.append(f"Its records of the unknown type {record['type']!r:.40} are left out.")
     return {"contents": contents, "format": "gemini", "notes": notes}
 
 

@@ -19,7 +19,7 @@ def is_genai_call(attributes: Json) -> bool:
 def read_genai(attributes: Json) -> Call:
     if not (sent := [*map(_said, _list(attributes, "gen_ai.input.messages"))]):
         raise InvalidHistory(
-            "a span of a model call has no `gen_ai.input.messages`. "
+            "it has no `gen_ai.input.messages`. "
             "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY where the agent runs."
         )
     if (system := _list(attributes, "gen_ai.system_instructions")) and sent[0].role != "system":
@@ -40,7 +40,7 @@ def _format(attributes: Json) -> FormatName:
 def _list(attributes: Json, name: str) -> list[Json]:
     value = decoded(attributes.get(name))
     if isinstance(value, str) and value.lstrip().startswith("["):
-        raise InvalidHistory(f"a span's `{name}` is cut short. Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.")
+        raise InvalidHistory(f"its `{name}` is cut short. Raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.")
     if isinstance(value, str):
         return [{"type": "text", "content": value}]
     return objects([*map(decoded, value)] if isinstance(value, list) else None)

@@ -1,5 +1,6 @@
 """Tells which kind of log a file is, and hands it to that kind's reader."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from eviction_planner.core.formats.base import objects
@@ -9,6 +10,7 @@ from eviction_planner.evals.recordings.claude_code import is_claude_code, read_c
 from eviction_planner.evals.recordings.codex import is_codex, read_codex
 from eviction_planner.evals.recordings.gemini_cli import is_gemini_cli, read_gemini_cli
 from eviction_planner.evals.recordings.langchain import is_langchain
+from eviction_planner.evals.recordings.problems import noting
 from eviction_planner.evals.recordings.rollout import read_rollout
 from eviction_planner.evals.recordings.spans import read_spans, spans_in
 from eviction_planner.evals.recordings.swe_agent import read_mini_swe_agent, read_swe_agent
@@ -20,10 +22,6 @@ _KNOWN = (
     "or a session of Claude Code, Codex or Gemini CLI"
 )
 _SESSIONS = ((is_claude_code, read_claude_code), (is_codex, read_codex), (is_gemini_cli, read_gemini_cli))
-
-
-class NotARecording(InvalidHistory):
-    """The file is sound, but holds no run with a model call."""
 
 
 @dataclass
@@ -43,7 +41,7 @@ def read_document(document: object) -> Found:
             return Found(runs=[call_of(read(lines))])
     if spans := spans_in(lines):
         calls, problems = read_spans(spans)
-        return Found(calls=dict(enumerate(calls, start=1)), problems=problems)
+        return Found(calls=calls, problems=problems)
     if is_langchain(lines) or (any("role" in line for line in lines) and not any(map(call_in, lines))):
         entries = [{"messages": entries}]
     found = _read_entries(entries)
@@ -56,24 +54,31 @@ def read_document(document: object) -> Found:
 def _read_entries(entries: list[object]) -> Found:
     found, others = Found(), []
     for number, entry in enumerate(entries, start=1):
-        if isinstance(entry, list) and objects(entry):
-            entry = {"messages": entry}
-        if not isinstance(entry, dict):
-            others.append(number)
-        elif run := _whole_run(entry):
-            found.runs.append(call_of(run))
-        elif call := call_in(entry):
-            found.calls[number] = call
-        elif response := response_in(entry):
-            # Where requests overlap, nothing says which of them a response on a line of its own answers.
-            if number - 1 in found.calls and number - 2 not in found.calls:
-                found.calls[number - 1].answer(response)
-        else:
-            others.append(number)
-    if not (found.runs or found.calls):
-        raise NotARecording(f"not a recording. Expected {_KNOWN}.")
-    found.problems += [f"entry {number} is not a run or a call, though others are." for number in others]
+        with noting(f"entry {number}", found.problems) if entries[1:2] else nullcontext():
+            if not _read_entry(entry, number, found):
+                others.append(number)
+    if not (found.runs or found.calls or found.problems):
+        raise InvalidHistory(f"not a recording. Expected {_KNOWN}.")
+    found.problems += [f"entry {number}: it is not a run or a call, though others are." for number in others]
     return found
+
+
+def _read_entry(entry: object, number: int, found: Found) -> bool:
+    """Whether it is anything that we know."""
+    if isinstance(entry, list) and objects(entry):
+        entry = {"messages": entry}
+    if not isinstance(entry, dict):
+        return False
+    if run := _whole_run(entry):
+        found.runs.append(call_of(run))
+    elif call := call_in(entry):
+        found.calls[number] = call
+    elif not (response := response_in(entry)):
+        return False
+    # Where requests overlap, nothing says which of them a response on a line of its own answers.
+    elif number - 1 in found.calls and number - 2 not in found.calls:
+        found.calls[number - 1].answer(response)
+    return True
 
 
 def _whole_run(document: Json) -> Json | None:

@@ -13,7 +13,8 @@ from eviction_planner.core.formats.documents import name_of, read_json
 from eviction_planner.core.formats.markers import unmarked
 from eviction_planner.evals.recordings.calls import Call, call_of, notes_of
 from eviction_planner.evals.recordings.joining import CallLog
-from eviction_planner.evals.recordings.kinds import NotARecording, read_document
+from eviction_planner.evals.recordings.kinds import read_document
+from eviction_planner.evals.recordings.problems import noting
 from eviction_planner.evals.recordings.recording import Question, Recording, prompt_fields
 from eviction_planner.schemas.base import Json, first_problem
 from eviction_planner.schemas.errors import InvalidHistory, PlannerError
@@ -63,7 +64,7 @@ def read_requests(path: str | Path) -> list[Json]:
     reading.add(file := Path(path))
     runs, problems = reading.finish()[file], reading.problems[file]
     if not runs:
-        raise problems[0]
+        raise InvalidHistory(problems[0])
     for run in runs if problems else ():
         run.note(f"Skipped {_told(problems)}")
     return [{"messages": run.messages} | run.fields for run in runs]
@@ -81,7 +82,7 @@ class _Reading:
     """Requests are joined across the files of a folder, since a log may be rotated, or have a file for each call."""
 
     def __init__(self) -> None:
-        self.problems: dict[Path, list[PlannerError]] = defaultdict(list)
+        self.problems: dict[Path, list[str]] = defaultdict(list)
         self.joined: set[Path] = set()
         """The files that gave a call. Its run is named after the file that holds the first."""
         self._runs: dict[Path, list[Call]] = defaultdict(list)
@@ -92,17 +93,17 @@ class _Reading:
         try:
             document = read_json(file)
         except InvalidHistory as error:
-            problems.append(error)
+            problems.append(str(error))
             return
-        with _noting(name, problems):
+        with noting(name, problems):
             found = read_document(document)
             self._runs[file] += found.runs
             log = self._logs[file if any(call.is_whole for call in found.calls.values()) else file.absolute().parent]
             for number, call in found.calls.items():
-                with _noting(f"{name}, entry {number}" if len(found.calls) > 1 else name, problems):
+                with noting(f"{name}, entry {number}" if len(found.calls) > 1 else name, problems):
                     log.add(call, str(file))
                     self.joined.add(file)
-            problems += [InvalidHistory(f"{name}: {problem}") for problem in found.problems]
+            problems += [f"{name}, {problem}" for problem in found.problems]
 
     def finish(self) -> dict[Path, list[Call]]:
         for log in self._logs.values():
@@ -114,7 +115,7 @@ class _Reading:
                     self._runs[file].append(run)
             for file, count in lone.items():
                 told = f"{name_of(file)}: {count:,} of its calls, which began no conversation, as for a title."
-                self.problems[file].append(NotARecording(told))
+                self.problems[file].append(told)
         return self._runs
 
 
@@ -132,37 +133,21 @@ def _is_named_like_a_recording(file: Path) -> bool:
     return not name.startswith(".") and name.endswith(SUFFIXES)
 
 
-def _nothing_in(path: Path, problems: list[PlannerError]) -> PlannerError:
+def _nothing_in(path: Path, problems: list[str]) -> InvalidHistory:
     if not path.is_dir():
-        return problems[0]
+        return InvalidHistory(problems[0])
     cause = _told(problems) if problems else f"Files should end in {', '.join(SUFFIXES)}, .gz or .zst."
     return InvalidHistory(f"{path} holds no recording. {cause}")
 
 
-def _told(problems: list[PlannerError]) -> str:
-    return f"{problems[0]} (And {len(problems) - 1:,} more.)" if problems[1:] else str(problems[0])
+def _told(problems: list[str]) -> str:
+    return f"{problems[0]} (And {len(problems) - 1:,} more.)" if problems[1:] else problems[0]
 
 
-@contextmanager
-def _noting(name: str, problems: list[PlannerError]) -> Iterator[None]:
-    try:
-        yield
-    except PlannerError as error:
-        problems.append(type(error)(f"{name}: {error}"))
-    except ValidationError as error:
-        problems.append(InvalidHistory(f"{name}: bad question. {first_problem(error)}."))
-    except KeyError as error:
-        problems.append(InvalidHistory(f"{name}: an entry lacks the field {error}, which its format requires."))
-    except (TypeError, AttributeError, IndexError, ValueError) as error:
-        problems.append(InvalidHistory(f"{name}: a field has the wrong type for its format ({error})."))
-    except RecursionError:
-        problems.append(InvalidHistory(f"{name} is nested too deeply."))
-
-
-def _recordings(file: Path, runs: list[Call], problems: list[PlannerError]) -> list[Recording]:
+def _recordings(file: Path, runs: list[Call], problems: list[str]) -> list[Recording]:
     recordings = []
     for number, run in enumerate(runs, start=1):
-        with _noting(name := f"{file}#{number}" if runs[1:] else str(file), problems):
+        with noting(name := f"{file}#{number}" if runs[1:] else str(file), problems):
             recordings.append(_recording(run, name, file.absolute().parent.name))
     return recordings
 
@@ -181,6 +166,6 @@ def _recording(run: Call, name: str, source: str) -> Recording:
         is_open=run.is_open,
     )
     if not recording.call_positions:
-        raise NotARecording("it holds no reply from a model, so there is no call to replay.")
+        raise InvalidHistory("it holds no reply from a model, so there is no call to replay.")
     recording.check()
     return recording

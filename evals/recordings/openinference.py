@@ -8,7 +8,7 @@ from eviction_planner.evals.recordings.calls import Call, call_of, decoded
 from eviction_planner.evals.recordings.langchain import is_langchain, read_langchain
 from eviction_planner.evals.recordings.parts import Said, as_call
 from eviction_planner.integrations import chat
-from eviction_planner.schemas.base import Json
+from eviction_planner.schemas.base import FormatName, Json
 from eviction_planner.schemas.errors import InvalidHistory
 
 
@@ -22,13 +22,19 @@ def read_openinference(attributes: Json, *, is_clipped: bool) -> Call:
     """The body is read where it was kept. The messages take several attributes each, so a long run loses most."""
     tools = objects([decoded(tool.get("tool.json_schema")) for tool in _numbered(attributes, "llm.tools.")])
     if call := _from_bodies(attributes, tools):
+        if not (call.reply or is_clipped):  # a stream may leave no body
+            call.reply = as_call([], _messages(attributes, "output"), [], call.format).reply
         return call
-    sent, reply = ([*map(_said, _numbered(attributes, f"llm.{side}_messages."))] for side in ("input", "output"))
     if is_clipped:
-        raise InvalidHistory("a span lost some of its messages. Raise OTEL_ATTRIBUTE_COUNT_LIMIT.")
-    if not sent:
-        raise InvalidHistory("a span of a model call has no `llm.input_messages`. Unset OPENINFERENCE_HIDE_INPUTS.")
-    return as_call(sent, reply, tools, "anthropic" if attributes.get("llm.system") == "anthropic" else "chat")
+        raise InvalidHistory("it lost some of its messages. Raise OTEL_ATTRIBUTE_COUNT_LIMIT.")
+    if not (sent := _messages(attributes, "input")):
+        raise InvalidHistory("it has no `llm.input_messages`. Unset OPENINFERENCE_HIDE_INPUTS.")
+    name: FormatName = "anthropic" if attributes.get("llm.system") == "anthropic" else "chat"
+    return as_call(sent, _messages(attributes, "output"), tools, name)
+
+
+def _messages(attributes: Json, side: str) -> list[Said]:
+    return [*map(_said, _numbered(attributes, f"llm.{side}_messages."))]
 
 
 def _from_bodies(attributes: Json, tools: list[Json]) -> Call | None:

@@ -18,7 +18,9 @@ _TOOL_FIELDS = ("tools", "functions", "toolConfig")
 _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 REQUEST_FIELDS = (*_TOOL_FIELDS, *_SYSTEM_FIELDS)
 """What a replay sends beside the messages. The recorded model and output limit belong to another window."""
-LACKS_PROMPT = "It lacks the tools or the system prompt, so real requests were larger. Add them with --prompt-from."
+LACKS_PROMPT = (
+    "It lacks the tools or system prompt, so real requests were larger. `evict eval --prompt-from` adds them."
+)
 
 
 def prompt_fields(request: Json) -> Json:

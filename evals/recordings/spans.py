@@ -8,6 +8,7 @@ from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.evals.recordings.calls import Call
 from eviction_planner.evals.recordings.genai import is_genai_call, read_genai
 from eviction_planner.evals.recordings.openinference import is_openinference_call, read_openinference
+from eviction_planner.evals.recordings.problems import noting
 from eviction_planner.evals.recordings.recording import read_message, texts_of
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import InvalidHistory
@@ -31,23 +32,20 @@ def spans_in(entries: list[Json]) -> list[Span]:
     return [span for entry in entries for span in _spans_in(entry)]
 
 
-def read_spans(spans: list[Span]) -> tuple[list[Call], list[str]]:
-    """The calls in the order in which they began, and why others could not be read."""
-    calls, problems = [], []
-    ends: dict[object, str] = {}
-    for span in sorted(spans, key=lambda span: span.start):
-        try:
-            call = _call(span)
-            said = call and _signature(call)
-        except InvalidHistory as problem:
-            problems.append(str(problem))
-            continue
-        # A framework's instrumentation and its client's each record the same call.
-        if call and ends.get(said, "") <= span.start:
-            ends[said] = span.end
-            calls.append(call)
-    if not calls:
-        raise InvalidHistory(problems[0] if problems else "none of its spans is a model call.")
+def read_spans(spans: list[Span]) -> tuple[dict[int, Call], list[str]]:
+    """The calls in the order in which they began, by the number of their span, and why others could not be read."""
+    calls: dict[int, Call] = {}
+    problems: list[str] = []
+    latest: dict[object, int] = {}
+    for number, span in sorted(enumerate(spans, start=1), key=lambda each: each[1].start):
+        with noting(f"span {number}", problems):
+            if call := _call(span):
+                # A framework's instrumentation and its client's each record a call. The inner one saw what was sent.
+                if (outer := latest.get(said := _signature(call))) and span.start < spans[outer - 1].end:
+                    del calls[outer]
+                calls[number], latest[said] = call, number
+    if not (calls or problems):
+        raise InvalidHistory("none of its spans is a model call.")
     return calls, problems
 
 

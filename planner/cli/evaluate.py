@@ -76,6 +76,8 @@ def evaluate(
             raise typer.BadParameter("It takes only a model, settings and --json.", param_hint="--screenshots")
         _study_screenshots(settings, as_json)
         return
+    if prompt_from and not paths:
+        raise typer.BadParameter("Give the recordings that it is for.", param_hint="--prompt-from")
     if html and not html.absolute().parent.is_dir():
         raise typer.BadParameter(f"There is no folder {html.parent}.", param_hint="--html")
 

@@ -124,6 +124,12 @@ def test_openinference_spans_are_read_from_their_messages_when_they_have_no_bodi
     assert figures(log) == true_figures(requests_of(name))
 
 
+@pytest.mark.parametrize("api", ["chat", "anthropic", "responses"])
+def test_a_reply_that_left_no_body_is_read_from_the_spans_messages(write, api):
+    log = write(exported(spans_of(f"{api}-openinference"), without=("output.value",)))
+    assert load([log]).recordings[0].read[-1].text == "I refunded PAY-87678, and not PAY-87955."
+
+
 def test_a_call_that_two_instrumentations_recorded_counts_once_and_a_failed_one_not_at_all(write):
     spans = spans_of("chat-genai")
     times = [{name: span[name] for name in ("startTimeUnixNano", "endTimeUnixNano")} for span in spans]
@@ -131,6 +137,14 @@ def test_a_call_that_two_instrumentations_recorded_counts_once_and_a_failed_one_
     failed = spans[3] | {"status": {"code": 2}, "startTimeUnixNano": "1", "endTimeUnixNano": "2"}
     (recording,) = load([write(exported([*twins, failed, *spans]))]).recordings
     assert (len(recording.call_positions), recording.notes) == (8, ())
+
+
+def test_one_damaged_span_is_named_and_the_run_is_read_from_the_others(write):
+    spans = spans_of("chat-genai")
+    spans[3] = json.loads(json.dumps(spans[3]).replace('"parts"', '"pieces"'))
+    loaded = load([write(exported(spans))])
+    assert "span 4: it lacks the field 'parts'" in loaded.skipped[0]
+    assert [each.messages for each in loaded.recordings] == [load([LOGS / "chat-genai.jsonl.gz"]).recordings[0].messages]
 
 
 def test_genai_events_are_read_like_spans(write):
