@@ -1,13 +1,10 @@
 """From files and folders to recordings. What cannot be read is named, and does not stop the rest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from eviction_planner.core.formats.documents import name_of, read_json
 from eviction_planner.core.formats.markers import unmarked
@@ -16,8 +13,8 @@ from eviction_planner.evals.recordings.joining import CallLog
 from eviction_planner.evals.recordings.kinds import read_document
 from eviction_planner.evals.recordings.problems import noting
 from eviction_planner.evals.recordings.recording import Question, Recording, prompt_fields
-from eviction_planner.schemas.base import Json, first_problem
-from eviction_planner.schemas.errors import InvalidHistory, PlannerError
+from eviction_planner.schemas.base import Json
+from eviction_planner.schemas.errors import InvalidHistory
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 
@@ -108,10 +105,10 @@ class _Reading:
     def finish(self) -> dict[Path, list[Call]]:
         for log in self._logs.values():
             runs = [(Path(name), run) for name, run in log.runs()]
-            has_conversations = {file for file, run in runs if not run.is_lone}
-            lone = Counter(file for file, run in runs if run.is_lone and file in has_conversations)
+            has_conversations = not all(run.is_lone for _, run in runs)
+            lone = Counter(file for file, run in runs if run.is_lone and has_conversations)
             for file, run in runs:
-                if not (run.is_lone and file in lone):
+                if not (run.is_lone and has_conversations):
                     self._runs[file].append(run)
             for file, count in lone.items():
                 told = f"{name_of(file)}: {count:,} of its calls, which began no conversation, as for a title."

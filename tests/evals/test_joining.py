@@ -116,9 +116,11 @@ def test_a_call_is_found_however_its_logger_wraps_it(read, wrapper):
 def test_calls_are_joined_across_the_files_of_a_folder(tmp_path):
     for number, call in enumerate(calls(run("a"))):
         (tmp_path / f"{number}.json").write_text(json.dumps(call))
+    (title := tmp_path / "title.json").write_text(json.dumps(calls(run("b", "Give it a title."))[0]))
     for paths in ([tmp_path], sorted(tmp_path.iterdir())):
         loaded = load(paths)
-        assert (histories(loaded.recordings), loaded.skipped) == ([run("a")], [])
+        assert histories(loaded.recordings) == [run("a")]
+        assert [each.split(": ")[0] for each in loaded.skipped] == [str(title)]
 
 
 def test_responses_that_the_provider_chained_are_joined_by_their_ids(read):

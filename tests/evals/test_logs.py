@@ -144,7 +144,9 @@ def test_one_damaged_span_is_named_and_the_run_is_read_from_the_others(write):
     spans[3] = json.loads(json.dumps(spans[3]).replace('"parts"', '"pieces"'))
     loaded = load([write(exported(spans))])
     assert "span 4: it lacks the field 'parts'" in loaded.skipped[0]
-    assert [each.messages for each in loaded.recordings] == [load([LOGS / "chat-genai.jsonl.gz"]).recordings[0].messages]
+    assert [each.messages for each in loaded.recordings] == [
+        load([LOGS / "chat-genai.jsonl.gz"]).recordings[0].messages
+    ]
 
 
 def test_genai_events_are_read_like_spans(write):
