@@ -1,6 +1,7 @@
 """What every shared type builds on."""
 
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -13,6 +14,23 @@ FormatName = Literal["chat", "anthropic", "responses", "gemini", "bedrock"]
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class _AllFields(set[str]):
+    def __copy__(self) -> Self:
+        return self
+
+
+class PerItem(Frozen):
+    """A cut makes several for each item. They share one set of their fields' names, which is most of a model's size."""
+
+    def model_post_init(self, context: object, /) -> None:
+        object.__setattr__(self, "__pydantic_fields_set__", _all_fields(type(self)))
+
+
+@cache
+def _all_fields(model: type[BaseModel]) -> _AllFields:
+    return _AllFields(model.model_fields)
 
 
 def first_problem(error: ValidationError) -> str:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from eviction_planner.schemas.base import FormatName, Frozen, Json
+from eviction_planner.schemas.base import FormatName, Frozen, Json, PerItem
 from eviction_planner.schemas.digest import Digest, Passage
 from eviction_planner.schemas.plan import Attempt, InventoryItem, ItemScore, Strategy
 
@@ -16,7 +16,7 @@ Action = Literal["kept", "shortened", "excerpted", "evicted", "recalled"]
 """Whole; in place with text or images taken out; gone but for lines in the digest; gone; brought back in part."""
 
 
-class Event(Frozen):
+class Event(PerItem):
     """What one cut did with one item, and why."""
 
     item_id: str

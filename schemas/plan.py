@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from eviction_planner.schemas.base import MAX_COUNT, Frozen
+from eviction_planner.schemas.base import MAX_COUNT, Frozen, PerItem
 
 IMMUTABLE = "IMMUTABLE"
 """The tag of what never leaves."""
@@ -14,7 +14,7 @@ PROTECTED = "PROTECTED"
 Strategy = Literal["model", "custom", "local", "oldest_first"]
 
 
-class InventoryItem(Frozen):
+class InventoryItem(PerItem):
     """One thing that can stay or leave, as a scorer sees it."""
 
     item_id: str = Field(min_length=1, max_length=200)
@@ -26,7 +26,7 @@ class InventoryItem(Frozen):
     tags: tuple[str, ...] = ()
 
 
-class ItemScore(Frozen):
+class ItemScore(PerItem):
     """Three marks from 1 to 5, and their weighted sum scaled to 0-1. The gate checks the ranges."""
 
     item_id: str

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from datetime import datetime
 from functools import lru_cache
+from itertools import batched
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 from sqlalchemy import Column, Connection, Table, exists, select
@@ -31,6 +32,7 @@ from eviction_planner.store.tables import cuts, events, layouts
 
 _ATTEMPTS = ("attempts", "checkpoint_attempts")
 _REQUESTED = ("plan", "continuation")
+_ROWS_A_STATEMENT = 2_000  # SQLAlchemy makes two more copies of each
 _IDS_A_QUERY = 10_000  # both databases limit the parameters of a statement
 _EVENT = [events.c[name] for name in Event.model_fields]
 
@@ -91,8 +93,8 @@ def _write(connection: Connection, record: CutRecord, flag: Review | None) -> in
         tables.chunks: archive.index_passages(connection, cut.task_id, cut_id, row["parent_id"], record.passages),
     }
     for table, rows in parts.items():
-        if rows:
-            connection.execute(table.insert(), rows)
+        for batch in batched(rows, _ROWS_A_STATEMENT, strict=False):
+            connection.execute(table.insert(), batch)
     if flag:
         reviews.insert(connection, flag.model_copy(update={"cut_id": cut_id}), {}, {})
     chain.append(connection, "cut", cut_id, {cuts: [row | {"id": cut_id}], **parts})

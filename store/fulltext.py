@@ -5,9 +5,10 @@ tasks used the word.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import batched
 
 from sqlalchemy import Connection, text
 
@@ -19,6 +20,7 @@ NUMBER_BITS = 24
 """A chunk's id is its cut's id and then this many bits, so the index can keep to a branch without a join."""
 PREFIX = "*"
 """After a word that is looked up, it stands for any ending. No word holds it."""
+_DOCUMENTS_A_STATEMENT = 50
 
 
 def _tag(task_id: str) -> str:
@@ -29,11 +31,12 @@ def _quoted(word: str, quote: str, any_ending: str) -> str:
     return quote + word.removesuffix(PREFIX) + quote + (any_ending if word.endswith(PREFIX) else "")
 
 
-def _documents(task_id: str, texts: Mapping[int, str]) -> list[Json]:
-    """Each set of words is dropped at once, since it takes many times the memory of its text."""
+def _documents(task_id: str, texts: Mapping[int, str]) -> Iterator[tuple[Json, ...]]:
+    """In batches. Each set of words is dropped at once, since it takes many times the memory of its text."""
     tag = _tag(task_id)
     words = ((chunk_id, words_of(each)) for chunk_id, each in texts.items())
-    return [{"id": chunk_id, "words": tag + f" {tag}".join(held)} for chunk_id, held in words if held]
+    documents = ({"id": chunk_id, "words": tag + f" {tag}".join(held)} for chunk_id, held in words if held)
+    return batched(documents, _DOCUMENTS_A_STATEMENT, strict=False)
 
 
 @dataclass
@@ -50,7 +53,7 @@ class Fts5:
         )
 
     def add(self, task_id: str, texts: Mapping[int, str]) -> None:
-        if documents := _documents(task_id, texts):
+        for documents in _documents(task_id, texts):
             self.connection.execute(text("INSERT INTO eviction_search (rowid, words) VALUES (:id, :words)"), documents)
 
     def holders(self, task_id: str, cut_ids: Sequence[int], words: Sequence[str], limit: int) -> list[list[int]]:
@@ -102,7 +105,7 @@ class TsVector:
         )
 
     def add(self, task_id: str, texts: Mapping[int, str]) -> None:
-        if documents := _documents(task_id, texts):
+        for documents in _documents(task_id, texts):
             self.connection.execute(
                 text("INSERT INTO eviction_search VALUES (:id, array_to_tsvector(string_to_array(:words, ' ')))"),
                 documents,

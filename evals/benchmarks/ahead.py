@@ -67,7 +67,7 @@ def _add_log(totals: Totals, planner: Planner) -> None:
 
 
 def waiting(recordings: list[Recording], window_tokens: int, step_seconds: float) -> None:
-    run = [(Recording("loop", tool_loop(recordings, int(5.5 * window_tokens))), window_tokens)]
+    run = [(Recording("loop", tool_loop(recordings, 6 * window_tokens)), window_tokens)]
     warm_up = [(Recording("warm-up", tool_loop(recordings, 9_000)), 8_000)]
     print(f"One loop in a window of {window_tokens:,}, with steps of {step_seconds:g} s. The slowest call:")
     with slow_scorer(seconds=SCORER_STEPS * step_seconds) as scorer:

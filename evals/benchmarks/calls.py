@@ -5,12 +5,13 @@ The steps of the recordings, or of the synthetic scenarios, are strung into one 
 
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import compress, cycle, pairwise
@@ -141,6 +142,41 @@ def growth(recordings: list[Recording]) -> None:
         )
 
 
+_PEAK = """
+import json, pathlib, sys
+from eviction_planner import Planner
+planner = Planner("gpt-4o", store=f"sqlite:///{sys.argv[1]}.db")
+with open(sys.argv[1], encoding="utf-8") as file:
+    planner.fit(json.load(file), task_id="benchmark")
+print(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+"""
+
+
+def extremes(_: list[Recording]) -> None:
+    """Each in a process of its own, whose peak includes the imports and the tokenizer. For Linux."""
+
+    def rounds(results: Iterable[str]) -> Iterator[Json]:
+        yield {"role": "user", "content": "Work."}
+        for number, result in enumerate(results):
+            call = {"id": f"c{number}", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+            yield {"role": "assistant", "tool_calls": [call]}
+            yield {"role": "tool", "tool_call_id": f"c{number}", "content": result}
+
+    characters = map(chr, random.Random(0).choices(range(0x4E00, 0xA000), k=5_000_000 // 3))
+    histories = {
+        "one round": rounds(["ok"]),
+        "100,000 tiny messages": rounds(f"ok {number}" for number in range(50_000)),
+        "5 MB of varied CJK": rounds(["".join(characters)]),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for number, (label, messages) in enumerate(histories.items()):
+            (file := Path(folder, str(number))).write_text(
+                json.dumps([*messages], ensure_ascii=False), encoding="utf-8"
+            )
+            kilobytes = int(subprocess.run([sys.executable, "-c", _PEAK, file], check=True, capture_output=True).stdout)
+            print(f"{label}: the process peaks at {kilobytes / 1024:.0f} MB")
+
+
 def commands(recordings: list[Recording]) -> None:
     def run_seconds(code: str, *arguments: str) -> float:
         def run(folder: str) -> None:
@@ -163,7 +199,7 @@ def commands(recordings: list[Recording]) -> None:
 
 def main(paths: Annotated[list[Path] | None, typer.Argument()] = None) -> None:
     recordings = list(load(paths).recordings) if paths else scenarios()
-    for benchmark in (ordinary_calls, one_cut, commands, growth):
+    for benchmark in (ordinary_calls, one_cut, commands, growth, extremes):
         benchmark(recordings)
 
 

@@ -77,8 +77,7 @@ class Loop:
             return _Uncut.LOOK_AGAIN
         with telemetry.span("evict cut", {"gen_ai.request.model": task.model, "evict.cut.trigger": triggers[0]}):
             with computing():
-                plan = self._score(session)
-                scoring = self._gate(session, plan)
+                scoring = self._gate(session, self._score(session))
                 result = self._cut(room, session, scoring)
             return self._log(task, result)
 

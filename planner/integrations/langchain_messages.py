@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Sequence
+from functools import cache
+from operator import itemgetter
 
 from langchain_core.messages import (
     AIMessage,
@@ -19,15 +21,25 @@ from eviction_planner.integrations import chat
 from eviction_planner.integrations.langchain_blocks import to_block, to_calls
 from eviction_planner.schemas.base import Json
 
+_of_a_result = itemgetter("content", "tool_call_id", "status")
+
 
 def fields(message: AnyMessage) -> object:
     """All that `to_dict` reads. Artifacts and metadata are never sent, and may be large."""
-    if isinstance(message, AIMessage):
-        reasoning = message.additional_kwargs.get("reasoning_content")
-        return message.content, message.tool_calls, message.invalid_tool_calls, reasoning
-    if isinstance(message, ToolMessage):
-        return message.content, message.tool_call_id, message.status
+    kind = _kind_of(type(message))
+    if kind is AIMessage:
+        own = vars(message)
+        reasoning = own["additional_kwargs"].get("reasoning_content")
+        return own["content"], own["tool_calls"], own["invalid_tool_calls"], reasoning
+    if kind is ToolMessage:
+        return _of_a_result(vars(message))
     return message.content, message.role if isinstance(message, ChatMessage) else message.type
+
+
+@cache
+def _kind_of(kind: type) -> type:
+    """`isinstance` is slow for Pydantic's classes, and would run for every message at every call."""
+    return next((each for each in (AIMessage, ToolMessage) if issubclass(kind, each)), kind)
 
 
 def blocks_of(message: BaseMessage) -> Sequence[str | Json]:
@@ -52,6 +64,8 @@ def _calls(message: AIMessage) -> list[Json]:
 
 def from_fit(fit: Fit, messages: Sequence[AnyMessage], dicts: Sequence[Json]) -> list[AnyMessage]:
     """The caller's own objects, but for copies of those that a cut changed."""
+    if fit.receipt.cut_id is None:
+        return list(messages)
     fitted: list[AnyMessage] = []
     for sent, origin in zip(fit.messages, fit.origins, strict=True):
         if origin is None:

@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
+from eviction_planner.core.formats.plain import Sealed
 from eviction_planner.core.planner import Planner
 from eviction_planner.schemas.base import Json
 
@@ -18,6 +20,7 @@ class _Reflection(NamedTuple):
     snapshots: list[object]
     dicts: list[Json]
     sizes_bytes: list[int]
+    size_bytes: int = 0
 
 
 class Mirror[Source]:
@@ -31,7 +34,9 @@ class Mirror[Source]:
         self._fields = fields
         self._convert = convert
         self._lock = threading.Lock()
-        self._tasks: LRUCache[str, _Reflection] = LRUCache(planner.settings.memory_megabytes * 2**20, _size_bytes)
+        self._tasks: LRUCache[str, _Reflection] = LRUCache(
+            planner.settings.memory_megabytes * 2**20, attrgetter("size_bytes")
+        )
 
     def reflect(self, task_id: str, messages: Sequence[Source]) -> list[Json]:
         """One dict for each message."""
@@ -39,21 +44,24 @@ class Mirror[Source]:
             known = self._tasks.get(task_id) or _Reflection([], [], [])
         current = list(map(self._fields, messages))
         count = min(len(current), len(known.snapshots))
-        updated = _Reflection(known.snapshots[:count], known.dicts[:count], known.sizes_bytes[:count])
+        snapshots, dicts, sizes_bytes = known.snapshots[:count], known.dicts[:count], known.sizes_bytes[:count]
         edited = []
-        if current[:count] != updated.snapshots:
-            edited = [index for index in range(count) if current[index] != updated.snapshots[index]]
+        if current[:count] != snapshots:
+            edited = [index for index in range(count) if current[index] != snapshots[index]]
+        elif len(current) == len(known.snapshots):
+            return dicts
         for index in (*edited, *range(count, len(current))):
-            converted = self._convert(messages[index])
-            place = slice(index, index + 1)
-            updated.snapshots[place] = [deepcopy(current[index])]
-            updated.dicts[place] = [converted]
-            updated.sizes_bytes[place] = [_OVERHEAD_BYTES + len(str(converted))]
+            converted, place = Sealed(self._convert(messages[index])), slice(index, index + 1)
+            snapshots[place], dicts[place] = [deepcopy(current[index])], [converted]
+            sizes_bytes[place] = [_OVERHEAD_BYTES + _characters(converted)]
+        updated = _Reflection(snapshots, dicts, sizes_bytes, _OVERHEAD_BYTES + sum(sizes_bytes))
         with self._lock:
-            if _size_bytes(updated) <= self._tasks.maxsize:
+            if updated.size_bytes <= self._tasks.maxsize:
                 self._tasks[task_id] = updated
-        return updated.dicts
+        return dicts
 
 
-def _size_bytes(reflection: _Reflection) -> int:
-    return _OVERHEAD_BYTES + sum(reflection.sizes_bytes)
+def _characters(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_characters, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else 0

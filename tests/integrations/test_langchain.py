@@ -183,6 +183,7 @@ def test_parallel_sub_agents_are_separate_tasks(planner, config):
         state = graph.compile(checkpointer=InMemorySaver() if config else None).invoke({"messages": []}, config)
     assert [message.text for message in state["messages"]] == [audit.answer("north"), audit.answer("south")]
     audit.assert_apart(provider, planner, ["north", "south"])
+    assert {task.parent_task_id for task in planner.store.tasks()} == {"thread-1" if config else None}
     if config:
         planner.purge("thread-1")
         assert planner.store.tasks() == []

@@ -150,6 +150,7 @@ def test_parallel_delegates_that_share_a_conversation_id_are_separate_tasks(plan
         result = run(agent_with(FunctionModel(lead), Eviction(planner), tools=[delegate]), "Audit both.", **RUN)
     assert result.output == f"{audit.answer('north')} {audit.answer('south')}"
     audit.assert_apart(provider, planner, ["north", "south"])
+    assert len(planner.store.tasks(parent_task_id=RUN["conversation_id"])) == 2
     planner.purge(RUN["conversation_id"])
     assert planner.store.tasks() == []
 

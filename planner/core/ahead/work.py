@@ -72,6 +72,7 @@ class PreparedSession(HistorySession):
     def __init__(self, room: Room, prepared: ScorerResults, late_from: int, search: Search) -> None:
         super().__init__(prepared.task_id, None, room.cut_input, room.keep_tokens, search, deadline=time.monotonic())
         self._prepared, self._late_from = prepared, late_from
+        self._scorer = LocalScorer(room.cut_input.evidence)
 
     def plan(self) -> Plan:
         scoring, items = self._prepared.scoring, self._cut_input.items
@@ -80,7 +81,7 @@ class PreparedSession(HistorySession):
             return replace(plan, scores=OldestFirstScorer().score(self.request).scores)
         scores = {item.item_id: self._prepared_score(item) for item in items if not item.immutable}
         if None in scores.values():
-            for local in LocalScorer(self._cut_input.evidence).score(self.request):
+            for local in self._scorer.score(self.request):
                 if scores.get(local.item_id, local) is None:
                     scores[local.item_id] = local.model_copy(update={"reasoning": f"{_LATE}: {local.reasoning}"})
             plan = replace(plan, guidance=plan.guidance.model_copy(update={"late_from": self._late_from}))

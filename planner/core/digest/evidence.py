@@ -30,6 +30,8 @@ _CODE_RUN_CHARACTERS = 0
 _CHARACTERS_A_TOKEN = 4
 _END_CHARACTERS = 2_000_000
 """Of a text that no window could hold, this much is read at each end. The archive has the rest."""
+_UNSPACED_WEIGHT = 16
+"""Text without spaces has two terms for each character, where other text has one for about eight."""
 _REMEMBERED_TERMS = 1500
 _LONGEST_REMEMBERED_TERM = 160
 _MESSAGES_A_WRITE = 10
@@ -199,10 +201,12 @@ class Evidence:
 
 
 def _ends(passage: Passage) -> list[Passage]:
-    text, tail = passage.text, len(passage.text) - _END_CHARACTERS
-    if tail <= _END_CHARACTERS:
+    text = passage.text
+    is_unspaced = not text.isascii() and len(text.encode(errors="replace")) > 2 * len(text)
+    end = _END_CHARACTERS // (_UNSPACED_WEIGHT if is_unspaced else 1)
+    if (tail := len(text) - end) <= end:
         return [passage]
-    return [passage._replace(text=text[:_END_CHARACTERS]), passage._replace(start=tail, text=text[tail:])]
+    return [passage._replace(text=text[:end]), passage._replace(start=tail, text=text[tail:])]
 
 
 def _action(item: Item) -> tuple[str, ...]:

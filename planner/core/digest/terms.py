@@ -16,6 +16,7 @@ from eviction_planner.store.words import words_of
 _SHORTEST_WORD_BYTES = 3
 _SHORTEST_LITERAL_BYTES = 5
 _SHORTEST_WORDING_CHARACTERS = 20
+_MOST_NEW_FOREIGN_WORDS = 50_000
 _JOINERS = "./:@-"
 
 # All the texts of a cut are read as one, with this between them. Translating its bytes and splitting them is
@@ -115,9 +116,20 @@ class Vocabulary:
             for row in wordings.split("\n")
             if len(row) >= _SHORTEST_WORDING_CHARACTERS or row == _END
         ]
-        foreign = [word for text in whole.split(_END) for word in (*_foreign_words(text), _END)]
-        parts = [*self._runs(raw, len(texts)), *(self._between_ends(each, len(texts)) for each in (rows, foreign))]
+        parts = [*self._runs(raw, len(texts)), self._between_ends(rows, len(texts))]
+        parts += [] if whole.isascii() else [self._foreign(whole.split(_END)[:-1])]
         return Terms(TermMatrix.merged(parts), self._wordings.of([*map(str.strip, wordings.split(_END)[:-1])]))
+
+    def _foreign(self, texts: list[str]) -> TermMatrix:
+        """Unspaced text has a pair for each character. Once there are very many, only known pairs count."""
+        known, limit, found = self._numbers, len(self) + _MOST_NEW_FOREIGN_WORDS, []
+        for text in texts:
+            words = _foreign_words(text)
+            if len(known) > limit:
+                words = [word for word in words if len(word) != 2 or word in known]
+            found.append(known.of(words))
+        self.numbers(())  # describes the new ones
+        return TermMatrix(np.repeat(np.arange(len(texts)), [*map(len, found)]), np.concatenate(found), len(texts))
 
     def _runs(self, raw: bytes, row_count: int) -> tuple[TermMatrix, TermMatrix]:
         """The runs of letters, digits and joiners, and the parts between the joiners. Each run is split once."""

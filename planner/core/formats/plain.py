@@ -26,6 +26,10 @@ _CHAT_HELPER_FIELDS: Any = {
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
+class Sealed(dict[str, Any]):
+    """A message in plain JSON that nobody will edit. While it is the same object, it need not be compared."""
+
+
 def plain_copy(value: Any, depth: int = 0) -> Any:
     """A copy made of dicts and lists, with SDK objects and bytes as an SDK would send them. Strings are shared."""
     if type(value) in _SCALARS:

@@ -8,6 +8,7 @@ from eviction_planner.core.models.credentials import masked
 from eviction_planner.core.scoring.asking import Question, ask
 from eviction_planner.core.scoring.checkpoint_gate import check_checkpoint
 from eviction_planner.core.scoring.merging import merged
+from eviction_planner.core.scoring.threads import computing
 from eviction_planner.core.scoring.window import Window
 from eviction_planner.prompts.checkpoint import block_text, checkpoint_prompt
 from eviction_planner.schemas.digest import Checkpoint, Passage
@@ -58,7 +59,8 @@ def write_checkpoint(
         return window.room_beside(bare, reply_tokens + _MIN_SOURCE_TOKENS) - reply_tokens
 
     try:
-        stretches = _stretches(leaving, window, room_with(previous), room_with(None))
+        with computing():
+            stretches = _stretches(leaving, window, room_with(previous), room_with(None))
     except InvalidSettings as error:
         return _left_out(window, str(error), ())
 

@@ -11,6 +11,7 @@ from eviction_planner.core.scoring.oldest import fallback
 from eviction_planner.core.scoring.order import best_first
 from eviction_planner.core.scoring.parts import ITEMS_PER_PART, Parts
 from eviction_planner.core.scoring.scorer import JUDGED, Plan, ScoringRequest
+from eviction_planner.core.scoring.threads import computing
 from eviction_planner.core.scoring.window import Window
 from eviction_planner.prompts.scoring import ScoringPrompt
 from eviction_planner.schemas.errors import InvalidSettings
@@ -49,7 +50,8 @@ class ModelScorer:
     def _ask(self, model: str, prompt: ScoringPrompt, request: ScoringRequest, wanted: Sequence[int]) -> _Scores:
         window = Window.of(model, self.settings)
         try:
-            questions = Parts(request, prompt, window).questions(wanted)
+            with computing():
+                questions = Parts(request, prompt, window).questions(wanted)
         except InvalidSettings as error:
             return Answers(failure=str(error))
         return ask(questions, window, self.settings, request.deadline)

@@ -114,7 +114,10 @@ class ScorerSession:
     def results(self, scoring: Scoring, **found: Any) -> ScorerResults:
         mask = quote_masker([self.request.goal, *self._texts()])
         scores = {
-            key: each.model_copy(update={"reasoning": mask(each.reasoning)}) for key, each in scoring.scores.items()
+            key: each
+            if (reason := mask(each.reasoning)) == each.reasoning
+            else each.model_copy(update={"reasoning": reason})
+            for key, each in scoring.scores.items()
         }
         scoring = scoring.model_copy(update={"scores": scores})
         latency_seconds = time.monotonic() - self._started

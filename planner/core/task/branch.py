@@ -93,6 +93,8 @@ class Branch:
     def outgoing(self, passed: Sequence[Any]) -> list[Json]:
         """Promise 7: what was not changed is the caller's own object, and the rest are copies that it may keep."""
         with_objects = self.history.with_objects
+        if self.cut_id is None and len(self.messages) == len(passed) and not with_objects:
+            return list(passed)
         return [
             passed[origin] if not (each.change or origin is None or origin in with_objects) else self._copy(each)
             for origin, each in zip(self.origins, self.messages, strict=True)

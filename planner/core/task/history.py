@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from eviction_planner.core.formats.base import Format, Malformed
 from eviction_planner.core.formats.pairing import Pairing
 from eviction_planner.core.formats.parsed import ParsedMessage, chain
-from eviction_planner.core.formats.plain import plain_copy, snapshot
+from eviction_planner.core.formats.plain import Sealed, plain_copy, snapshot
 from eviction_planner.core.formats.registry import format_named, format_of, shown_by
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import InvalidHistory
@@ -88,7 +88,9 @@ class History:
             place = slice(index, index + 1)
             self.size_bytes += parsed.size_bytes - sum(old.size_bytes for old in self.entries[place])
             self.entries[place], self._snapshots[place] = [parsed], [snapshot(messages[index], parsed.raw)]
-            if self._snapshots[index] is not parsed.raw:
+            if type(messages[index]) is Sealed and self._snapshots[index] is parsed.raw:
+                self._snapshots[index] = messages[index]
+            elif self._snapshots[index] is not parsed.raw:
                 self.with_bytes.add(index)
                 if self.form.with_bytes(parsed.raw) != messages[index]:
                     self.with_objects.add(index)
