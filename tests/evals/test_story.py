@@ -106,7 +106,8 @@ def test_every_policy_is_judged_on_the_same_story_and_every_report_shows_it(form
     assert tallies["oldest first"].lost_change_share > tallies["mask results"].lost_change_share
     assert tallies["oldest first"].unanswered_share > 0
     assert {"lost_change_share", "unanswered_share"} <= report.model_dump()["summary"][0]["tally"].keys()
-    assert list(evaluation_account(report))[1].headers[1:4] == ["broken calls", "lost changes", "unanswered requests"]
+    table = next(part for part in evaluation_account(report) if not isinstance(part, str))
+    assert table.headers[1:4] == ["broken calls", "lost changes", "unanswered requests"]
     assert "Unanswered requests (lower is better)" in render_page(report)
     assert Thresholds(max_lost_changes=1, max_unanswered=1).failures(report) == []
     assert len(Thresholds(max_lost_changes=-1, max_unanswered=-1).failures(report)) == 2

@@ -24,7 +24,7 @@ def test_it_serves_with_no_model_and_no_tokens_and_logs_no_credential(provider, 
 
         http.get(greeting.splitlines()[0].split()[-1])
         http.post(f"/v1/reviews/{pending['review_id']}/approve", json={}).raise_for_status()
-        assert http.post(PATHS["chat"], **call).status_code == 200
+        assert http.post(f"{PATHS['chat']}?key=query-key", **call).status_code == 200
         served.process.terminate()
         served.process.wait()
         assert served.log.read_text() == greeting
