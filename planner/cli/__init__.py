@@ -1,1 +1,1 @@
-"""The `evict` command. Modules here import the library inside each command, so that `--help` stays quick."""
+"""The `evict` command. Modules here import the library lazily, so that `--help` stays quick."""

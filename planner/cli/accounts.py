@@ -1,14 +1,11 @@
 """A cut, told to a person."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING
+
+lazy from rich.console import Console
 
 from eviction_planner.cli.terminal import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from eviction_planner.schemas.cuts import Cut
+lazy from eviction_planner.schemas.cuts import Cut
 
 _ROW = "{:<6} {:<9} {:>5} {:>13}  {}"
 

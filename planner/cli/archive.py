@@ -1,7 +1,7 @@
 """`evict recall`, `evict why` and `evict export`."""
 
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,9 +9,11 @@ from eviction_planner.cli import options
 from eviction_planner.cli.accounts import utc
 from eviction_planner.cli.terminal import print_json, printable
 from eviction_planner.schemas.errors import NotFound
-
-if TYPE_CHECKING:
-    from eviction_planner.store.database import Store
+lazy from eviction_planner.core.fates import findings as explaining
+lazy from eviction_planner.core.formats.registry import FORMATS
+lazy from eviction_planner.core.models.tokens import counter_for
+lazy from eviction_planner.core.recall import recall_on_branch
+lazy from eviction_planner.store.database import Store
 
 Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 CutId = Annotated[
@@ -33,12 +35,10 @@ def recall(
     query: Annotated[str, typer.Argument(metavar="QUERY", help='Words to look for, or an item id such as "m12".')],
     max_tokens: Annotated[int, typer.Option(min=1, max=10**7, help="The most to print.")] = 500,
     cut_id: CutId = None,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
 ) -> None:
     """Get evicted text back, as the agent's recall tool would."""
-    from eviction_planner.core.models.tokens import counter_for
-    from eviction_planner.core.recall import recall_on_branch
 
     with options.open_store(config, store) as opened:
         cut = opened.cut(_stored_cut(opened, task, cut_id))
@@ -49,11 +49,10 @@ def why(
     task: Task,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="Text that the agent no longer has, or an item id.")],
     as_json: options.AsJson = False,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
 ) -> None:
     """Tell which cut took a text from the agent, which calls lacked it, and why."""
-    from eviction_planner.core.fates import findings as explaining
 
     with options.open_store(config, store) as opened:
         options.require_task(opened, task)
@@ -82,9 +81,8 @@ def why(
         print(printable("\n  ".join(" ".join(line.splitlines()) for line in account)), end="\n\n")
 
 
-def export(task: Task, cut_id: CutId = None, store: options.Store = None, config: options.Config = None) -> None:
+def export(task: Task, cut_id: CutId = None, store: options.StoreUrl = None, config: options.Config = None) -> None:
     """Print a task's original history, through its last cut, as a request that `evict eval` reads."""
-    from eviction_planner.core.formats.registry import FORMATS
 
     with options.open_store(config, store) as opened:
         parts = opened.request(_stored_cut(opened, task, cut_id))

@@ -2,19 +2,17 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from eviction_planner.cli import options
 from eviction_planner.cli.accounts import print_cut, utc
 from eviction_planner.cli.terminal import console, print_json, printable, table
-
-if TYPE_CHECKING:
-    from eviction_planner.schemas.audit import Purge
-    from eviction_planner.schemas.calls import Call
-    from eviction_planner.schemas.cuts import Cut
-    from eviction_planner.schemas.preparations import Preparation
+lazy from eviction_planner.schemas.audit import Purge
+lazy from eviction_planner.schemas.calls import Call
+lazy from eviction_planner.schemas.cuts import Cut
+lazy from eviction_planner.schemas.preparations import Preparation
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -48,7 +46,7 @@ def log(
     limit: Annotated[int, typer.Option(min=0, max=10**9, help="How many of the newest cuts. 0 is all.")] = 10,
     calls: Annotated[int, typer.Option(min=0, max=10**9, help="How many of the newest calls. 0 is all.")] = 100,
     as_json: options.AsJson = False,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
 ) -> None:
     """Show the cuts, what left and why, and each call's cache-read share."""
@@ -128,7 +126,7 @@ def verify(
         str | None, typer.Option(metavar="HASH", help="The head hash of an earlier check, which must still be there.")
     ] = None,
     as_json: options.AsJson = False,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
 ) -> None:
     """Check the audit log against its hash chain. Exits with 1 if a row was changed."""
@@ -152,7 +150,7 @@ def purge(
     user: Annotated[str | None, typer.Option(metavar="ID", help="Erase every task of this end user.")] = None,
     harness: Annotated[str | None, typer.Option(metavar="NAME", help="With --user: only this harness's tasks.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the tasks.")] = False,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
 ) -> None:
     """Erase whole tasks for good. The purge is logged, and the chain still verifies."""

@@ -4,19 +4,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy from rich.progress import MofNCompleteColumn, Progress
 
 from eviction_planner.cli.options import AsJson, Config, ContextLimit, Model, ScorerModel, Set, settings_from
 from eviction_planner.cli.terminal import console, print_json, printable, table, warn
 from eviction_planner.schemas.errors import InvalidSettings
-
-if TYPE_CHECKING:
-    from eviction_planner.evals.recordings.recording import Recording
-    from eviction_planner.evals.report.accounts import Account
-    from eviction_planner.evals.results import Report
-    from eviction_planner.schemas.settings import Settings
+lazy from eviction_planner.core.models.facts import facts_for
+lazy from eviction_planner.core.watch import window_of
+lazy from eviction_planner.evals import advice, evaluation, screenshots
+lazy from eviction_planner.evals.answering import Examiner
+lazy from eviction_planner.evals.recordings.loading import load
+lazy from eviction_planner.evals.recordings.recording import Recording
+lazy from eviction_planner.evals.report.accounts import Account, advice_account, evaluation_account, screenshot_account
+lazy from eviction_planner.evals.report.page import render_page
+lazy from eviction_planner.evals.results import Report, rows_of
+lazy from eviction_planner.evals.scenarios.generate import scenarios
+lazy from eviction_planner.schemas.settings import Settings
 
 THRESHOLD_EXIT_CODE = 3
 """Apart from 1 for an error and 2 for bad usage."""
@@ -62,10 +68,6 @@ def evaluate(
     pairs: Set = None,
 ) -> None:
     """Replay runs under the planner and its alternatives, and compare what they forget and cost."""
-    from eviction_planner.evals import evaluation
-    from eviction_planner.evals.answering import Examiner
-    from eviction_planner.evals.scenarios.generate import scenarios
-    from eviction_planner.schemas.settings import Settings
 
     settings = Settings.load(**settings_from(config, pairs, model=model, scorer_model=scorer_model))
     thresholds = evaluation.Thresholds(
@@ -105,11 +107,6 @@ def advise(
     pairs: Set = None,
 ) -> None:
     """Say for each model whether these runs need evicting, and with what low mark and batch size."""
-    from eviction_planner.core.models.facts import facts_for
-    from eviction_planner.core.watch import window_of
-    from eviction_planner.evals import advice
-    from eviction_planner.evals.report.accounts import advice_account
-    from eviction_planner.schemas.settings import Settings
 
     settings = Settings.load(**settings_from(config, pairs, context_limit=context_limit))
     if not (models := models or ([settings.model] if settings.model else [])):
@@ -129,7 +126,6 @@ def advise(
 
 
 def _publish(report: Report, failures: list[str], html: Path | None, as_json: bool) -> None:
-    from eviction_planner.evals.report.accounts import evaluation_account
 
     if html:  # first, since a reader such as `head` may close the output and so end the command
         _write_page(html, report, failures)
@@ -144,9 +140,6 @@ def _publish(report: Report, failures: list[str], html: Path | None, as_json: bo
 
 
 def _study_screenshots(settings: Settings, as_json: bool) -> None:
-    from eviction_planner.evals import screenshots
-    from eviction_planner.evals.report.accounts import screenshot_account
-    from eviction_planner.evals.results import rows_of
 
     model = settings.model or screenshots.MODEL
     rows = rows_of(screenshots.screenshot_study(model, settings))
@@ -157,7 +150,6 @@ def _study_screenshots(settings: Settings, as_json: bool) -> None:
 
 
 def _load(paths: list[Path], prompt_from: Path | None) -> list[Recording]:
-    from eviction_planner.evals.recordings.loading import load
 
     loaded = load(paths, prompt_from)
     for skipped in loaded.skipped:
@@ -166,7 +158,6 @@ def _load(paths: list[Path], prompt_from: Path | None) -> list[Recording]:
 
 
 def _write_page(path: Path, report: Report, failures: list[str]) -> None:
-    from eviction_planner.evals.report.page import render_page
 
     try:
         path.write_text(printable(render_page(report, failures)), encoding="utf-8")
@@ -177,7 +168,6 @@ def _write_page(path: Path, report: Report, failures: list[str]) -> None:
 
 @contextmanager
 def _progress(total: int) -> Iterator[Callable[[], None]]:
-    from rich.progress import MofNCompleteColumn, Progress
 
     errors = console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())

@@ -1,7 +1,7 @@
 """`evict fit` and `evict continue`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -9,9 +9,11 @@ from eviction_planner.cli import options
 from eviction_planner.cli.accounts import print_cut
 from eviction_planner.cli.terminal import console, print_json, warn
 from eviction_planner.schemas.errors import InvalidHistory
-
-if TYPE_CHECKING:
-    from eviction_planner.core.planner import Planner
+lazy from eviction_planner.core.formats.documents import split_request
+lazy from eviction_planner.core.planner import OWN_ARGUMENTS, Planner
+lazy from eviction_planner.evals.recordings.calls import notes_of
+lazy from eviction_planner.evals.recordings.loading import read_requests
+lazy from eviction_planner.schemas.settings import Settings
 
 File = Annotated[
     str,
@@ -38,7 +40,7 @@ def fit(
     pin: Pins = None,
     format: Format = None,
     scorer_model: options.ScorerModel = None,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
     set: options.Set = None,
 ) -> None:
@@ -79,7 +81,7 @@ def continue_(
     pin: Pins = None,
     format: Format = None,
     scorer_model: options.ScorerModel = None,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
     set: options.Set = None,
 ) -> None:
@@ -98,11 +100,6 @@ def _prepare(
     file: str, model: str | None, task_id: str | None, settings: dict[str, Any]
 ) -> tuple[Planner, list[Any], dict[str, Any]]:
     """The model is the flag's, else the file's, else that of the settings."""
-    from eviction_planner.core.formats.documents import split_request
-    from eviction_planner.core.planner import OWN_ARGUMENTS, Planner
-    from eviction_planner.evals.recordings.calls import notes_of
-    from eviction_planner.evals.recordings.loading import read_requests
-    from eviction_planner.schemas.settings import Settings
 
     run, *others = read_requests(file)
     if others:

@@ -2,21 +2,23 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from eviction_planner.schemas.errors import NotFound, StoreUnavailable
-
-if TYPE_CHECKING:
-    from eviction_planner.store.database import Store as Database
+lazy from eviction_planner.schemas.settings import Settings
+lazy from eviction_planner.store.database import Store
+lazy from eviction_planner.store.engines import default_url, parse_url, place_of
 
 _TASKS_SEARCHED = 1000
 
 Model = Annotated[str | None, typer.Option("--model", help="The agent's model, by its LiteLLM name.")]
 ContextLimit = Annotated[int | None, typer.Option("--context-limit", help="The window in tokens, if not the model's.")]
 ScorerModel = Annotated[str | None, typer.Option("--scorer-model", help="The model that scores. By default, none.")]
-Store = Annotated[str | None, typer.Option("--store", metavar="URL", help="The store, such as sqlite:///evictions.db.")]
+StoreUrl = Annotated[
+    str | None, typer.Option("--store", metavar="URL", help="The store, such as sqlite:///evictions.db.")
+]
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A TOML file of settings.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any other setting. Repeatable.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -49,10 +51,8 @@ def existing_store(config: Path | None, store: str | None) -> str | None:
     return _target(config, store)
 
 
-def open_store(config: Path | None, store: str | None, *, make_default: bool = True) -> Database:
+def open_store(config: Path | None, store: str | None, *, make_default: bool = True) -> Store:
     """Only the default store is ever made here. One made in place of a mistyped or an emptied file would verify."""
-    from eviction_planner.store.database import Store
-    from eviction_planner.store.engines import default_url, parse_url, place_of
 
     target = _target(config, store)
     url = parse_url(target) if target else default_url()
@@ -68,7 +68,6 @@ def open_store(config: Path | None, store: str | None, *, make_default: bool = T
 
 
 def _target(config: Path | None, store: str | None) -> str | None:
-    from eviction_planner.schemas.settings import Settings
 
     return Settings.load(**settings_from(config, None, store=store)).store
 

@@ -1,21 +1,19 @@
 """`evict review`: list, read, edit and decide reviews in a terminal."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from eviction_planner.cli import options
 from eviction_planner.cli.terminal import console, print_json, printable, table
 from eviction_planner.schemas.errors import NotFound
+lazy from eviction_planner.core.planner import Planner
+lazy from eviction_planner.schemas.base import Json
+lazy from eviction_planner.schemas.cuts import Event
 lazy from eviction_planner.schemas.digest import Passage
 lazy from eviction_planner.schemas.fates import line_id_of
-
-if TYPE_CHECKING:
-    from eviction_planner.core.planner import Planner
-    from eviction_planner.schemas.base import Json
-    from eviction_planner.schemas.cuts import Event
-    from eviction_planner.schemas.reviews import ItemPreview, Preview, Review
+lazy from eviction_planner.schemas.reviews import ItemPreview, Preview, Review
 
 ReviewId = Annotated[str, typer.Argument(metavar="REVIEW", help="The review's id.")]
 Items = Annotated[
@@ -35,7 +33,10 @@ app = typer.Typer(rich_markup_mode=None)
 
 @app.callback(invoke_without_command=True)
 def review(
-    context: typer.Context, as_json: options.AsJson = False, store: options.Store = None, config: options.Config = None
+    context: typer.Context,
+    as_json: options.AsJson = False,
+    store: options.StoreUrl = None,
+    config: options.Config = None,
 ) -> None:
     """Read, edit and decide reviews. Alone, it lists those that are pending."""
     if context.invoked_subcommand is None:
@@ -52,7 +53,7 @@ def list_reviews(
     task: Annotated[str | None, typer.Option(metavar="ID", help="Only this task's.")] = None,
     limit: Annotated[int, typer.Option(min=0, max=10**9, help="How many of the newest. 0 is all.")] = 100,
     as_json: options.AsJson = False,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
 ) -> None:
     """List reviews, oldest first."""
@@ -73,7 +74,7 @@ def show(
     review_id: ReviewId,
     items: Items = None,
     as_json: options.AsJson = False,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
 ) -> None:
     """Show a review's items, and the resulting size."""
@@ -88,7 +89,7 @@ def preview(
     evict: Evict = None,
     lift: Lift = None,
     as_json: options.AsJson = False,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
 ) -> None:
     """Show what approving with these edits would send. Nothing is decided."""
@@ -113,7 +114,7 @@ def approve(
     lift: Lift = None,
     note: Note = "",
     as_json: options.AsJson = False,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
 ) -> None:
     """Approve a review, with any edits."""
@@ -130,7 +131,7 @@ def reject(
     reviewer: Reviewer,
     note: Note = "",
     as_json: options.AsJson = False,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
 ) -> None:
     """Reject a review. Nothing is cut, and the agent stops once it has no room."""
@@ -140,7 +141,6 @@ def reject(
 
 
 def _planner(config: Path | None, store: str | None) -> Planner:
-    from eviction_planner.core.planner import Planner
 
     return Planner(**options.settings_from(config, None, store=options.existing_store(config, store)))
 

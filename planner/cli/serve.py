@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from eviction_planner.cli import options
+lazy from eviction_planner.schemas.errors import PlannerError
 
 
 def serve(
@@ -17,12 +18,11 @@ def serve(
     context_limit: options.ContextLimit = None,
     scorer_model: options.ScorerModel = None,
     review: Annotated[bool, typer.Option("--review", help="Hold each cut until a person approves it.")] = False,
-    store: options.Store = None,
+    store: options.StoreUrl = None,
     config: options.Config = None,
     pairs: options.Set = None,
 ) -> None:
     """Run the HTTP API, the review pages and the proxy."""
-    from eviction_planner.schemas.errors import PlannerError
 
     try:
         from eviction_planner.service import server

@@ -4,13 +4,12 @@ import json
 import logging
 import sys
 from io import TextIOWrapper
-from typing import TYPE_CHECKING
+
+lazy from rich import box
+lazy from rich.console import Console
+lazy from rich.table import Column, Table
 
 from eviction_planner.core.printable import printable as printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.table import Table
 
 _PIPE_COLUMNS = 160
 
@@ -23,15 +22,12 @@ def set_up() -> None:
 
 
 def console(stderr: bool = False) -> Console:
-    from rich.console import Console
 
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_COLUMNS
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def table(*headers: str) -> Table:
-    from rich import box
-    from rich.table import Column, Table
 
     columns = (Column(header, overflow="fold") for header in headers)  # an ellipsis would spoil a figure or an id
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

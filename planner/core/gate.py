@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from pydantic import BaseModel
+lazy from jsonschema import Draft202012Validator
 
 from eviction_planner.core.scoring.scorer import Plan
 from eviction_planner.schemas.base import Json
@@ -61,7 +62,6 @@ def plan_of(scores: Iterable[ItemScore]) -> Json:
 
 def check_schema(reply: object, reply_type: type[BaseModel]) -> None:
     """Raises `InvalidPlan` with the first place at which `reply` departs from the type's JSON Schema."""
-    from jsonschema import Draft202012Validator  # Slow to import, and only a cut needs it.
 
     if error := next(Draft202012Validator(strict_schema(reply_type)).iter_errors(reply), None):
         # jsonschema's own message for a wrong type quotes the whole value.

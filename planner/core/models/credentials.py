@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
+lazy import re2
+lazy from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
+
 MASK = "[credential]"
 
 _DETECTORS = (
@@ -79,8 +82,6 @@ def _spans(pattern: Any, data: bytes) -> Iterator[tuple[int, int]]:
 @cache
 def _patterns() -> list[Any]:
     """Loaded at the first cut, so that an ordinary call pays nothing for them."""
-    import re2
-    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
 
     by_type: dict[str, Any] = get_mapping_from_secret_type_to_class()
     detectors = {each.__name__: each for each in by_type.values()}

@@ -4,6 +4,9 @@ import base64
 import io
 import math
 
+lazy import pypdf
+lazy from PIL import Image
+
 from eviction_planner.core.formats.message import Media
 from eviction_planner.core.models import rules as table
 from eviction_planner.core.models.rules import Crops, Patches, Rules, Tiles
@@ -59,7 +62,6 @@ def _content(source: str, max_characters: int | None = None) -> bytes:
 
 
 def size_px(source: str) -> tuple[int, int] | None:
-    from PIL import Image
 
     # A JPEG's dimensions can stand behind long metadata, and Pillow opens a WebP only whole.
     for characters in (_HEADER_CHARACTERS, None):
@@ -72,7 +74,6 @@ def size_px(source: str) -> tuple[int, int] | None:
 
 
 def _pages(content: bytes) -> int | None:
-    import pypdf
 
     try:
         return len(pypdf.PdfReader(io.BytesIO(content)).pages)
