@@ -72,7 +72,7 @@ def _target(config: Path | None, store: str | None) -> str | None:
     return Settings.load(**settings_from(config, None, store=store)).store
 
 
-def require_task(store: Database, task_id: str) -> None:
+def require_task(store: Store, task_id: str) -> None:
     """A purged task counts. Ids that only start alike are offered, since the service and the adapters extend them."""
     if store.task(task_id) is None and not store.purges(task_id):
         near = [task.task_id for task in store.tasks(limit=_TASKS_SEARCHED) if task.task_id.startswith(task_id)]
