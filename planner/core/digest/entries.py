@@ -62,22 +62,17 @@ class Entries:
                 yield self._of_step(kind, step, is_guess=kind == "change" and effect == Effect.UNKNOWN)
 
     def _kind(self, item: Item, step: Step, effect: Effect) -> EntryKind | None:
-        call, result = step.call, step.result
+        call, result, failed = step.call, step.result, step.failed
         if relays_a_person(call.tool, result.text):
             return "said"
-        if (
-            effect < Effect.WRITES
-            and not step.failed
-            and item not in self._stubs
-            and len(result.text) <= _WHOLE_CHARACTERS
-        ):
+        if effect < Effect.WRITES and not failed and item not in self._stubs and len(result.text) <= _WHOLE_CHARACTERS:
             names_rules = _INSTRUCTION_TOOL.search(call.tool) or _INSTRUCTION_FILE.search(call.text[:300])
             if names_rules and len(result.text) >= _LEAST_INSTRUCTION_CHARACTERS:
                 return "instructions"
             if item in self._pointed_to or self._was_fetched(step):
                 return "fetched_again"
         if (
-            not step.failed
+            not failed
             and effect > Effect.READS
             and (_PLANNING_TOOL.search(call.tool) or any(each.search(call.text) for each in _IN_BACKGROUND))
         ):

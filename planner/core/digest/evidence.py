@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from eviction_planner.core.digest.line_table import LineTable
-from eviction_planner.core.digest.lines import is_code
 from eviction_planner.core.digest.term_matrix import Flags, Ints, TermMatrix, best_of_each
 from eviction_planner.core.digest.terms import Kind, Vocabulary
 from eviction_planner.core.inventory.item import Item
@@ -25,8 +24,6 @@ _FINE_CHARACTERS = 250_000
 _COARSENING = 700
 """Past that size, lines grow by a character for each so many more. A long history has the room for paragraphs, which
 are quicker to rank and easier to read."""
-_CODE_RUN_CHARACTERS = 0
-"""The least of a listing of code that is of any use."""
 _CHARACTERS_A_TOKEN = 4
 _END_CHARACTERS = 2_000_000
 """Of a text that no window could hold, this much is read at each end. The archive has the rest."""
@@ -94,8 +91,7 @@ class Evidence:
     def split(self, blocks: Iterable[Sequence[Passage]]) -> LineTable:
         def least_characters(block: Sequence[Passage]) -> int:
             characters = max(self._characters, sum(len(each.text) for each in block) // 4)
-            coarsened = max(0, characters - _FINE_CHARACTERS) // _COARSENING
-            return max(coarsened, _CODE_RUN_CHARACTERS * is_code(block[0].text))
+            return max(0, characters - _FINE_CHARACTERS) // _COARSENING
 
         return LineTable.of(((block, least_characters(block)) for block in blocks), self.vocabulary)
 

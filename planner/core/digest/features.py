@@ -40,6 +40,14 @@ class Features:
         self._asked = vocabulary.among(candidates.evidence.asked)
         self._topical = vocabulary.sizes >= _SHORTEST_TOPIC_BYTES
 
+    @cached_property
+    def _in_records(self) -> Flags:
+        return np.array([*map(is_records, self._table.passages)], bool)[self._table["passage"]]
+
+    @cached_property
+    def _in_code(self) -> Flags:
+        return np.array([is_code(each.text) for each in self._table.passages], bool)[self._table["passage"]]
+
     def naming(self, kind: Kind) -> Floats:
         """For each line, 1 for each term of the task or of a person that it alone holds, and less for shared ones."""
         return self._held.total((self._asked & self._topical & (self._vocabulary.kinds == kind)) * self.rarity**3)
@@ -49,9 +57,8 @@ class Features:
         table, count = self._table, len(self._vocabulary)
         first = -table.matrix.most(-np.arange(len(table)), count, -len(table))
         is_target = self._vocabulary.among(self.candidates.targets) & self._is_literal & (first < len(table))
-        is_prose = np.array([not (is_records(each) or is_code(each.text)) for each in table.passages], bool)
-        grounds: Flags = flagged(first[is_target], len(table)) & table.spoken_by("result") & is_prose[table["passage"]]
-        return grounds
+        grounds: Flags = flagged(first[is_target], len(table)) & table.spoken_by("result")
+        return grounds & ~self._in_records & ~self._in_code
 
     @cached_property
     def of_lines(self) -> Columns:
@@ -75,7 +82,7 @@ class Features:
         # An echo is a term that the agent wrote after the line had shown it.
         held, live, vocabulary = self._held, self._evidence.table, self._vocabulary
         said = live.spoken_by("user")
-        lately = said & np.isin(live["position"], np.unique(live["position"][said])[-_LATEST_TURNS:])
+        lately = said & np.isin(live["position"], sorted({*live["position"][said].tolist()})[-_LATEST_TURNS:])
         lately_asked = live.matrix.held(lately, len(vocabulary))
         echoed = held.where(self._last_write[held.terms] > self._table["position"][held.rows])
         echo = echoed.total(self.rarity) / (held.total(self.rarity) + 1)
@@ -100,7 +107,7 @@ class Features:
         return {
             "subject_recency": -self._log_age(np.maximum(self._last_write[subject], table["position"])),
             "log_subject_writes": np.log(np.maximum(self._writes[subject], 1)),
-            "code": np.array([is_code(each.text) for each in table.passages], bool)[table["passage"]],
+            "code": self._in_code,
         }
 
     def _place(self) -> Columns:
@@ -155,11 +162,10 @@ class Features:
             return sums(shapes, flags)[shapes] - flags
 
         usual = ((shown & written).sum() + 1) / (shown.sum() + 10)
-        in_records = np.array([*map(is_records, table.passages)], bool)[table["passage"]]
         return {
             "shape_reuse": np.log((others(shown & written) / usual + _PRIOR_TERMS) / (others(shown) + _PRIOR_TERMS)),
             "log_shape_writes": np.log1p(others(written)),
-            "record_figure": table.matrix.held(in_records, count) & vocabulary.has_digit,
+            "record_figure": table.matrix.held(self._in_records, count) & vocabulary.has_digit,
         }
 
     def _share(self, terms: Flags) -> Floats:
