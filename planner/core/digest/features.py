@@ -42,11 +42,11 @@ class Features:
 
     @cached_property
     def _in_records(self) -> Flags:
-        return np.array([*map(is_records, self._table.passages)], bool).take(self._table["passage"])
+        return self._table.in_passages(is_records)
 
     @cached_property
     def _in_code(self) -> Flags:
-        return np.array([is_code(each.text) for each in self._table.passages], bool).take(self._table["passage"])
+        return self._table.in_passages(lambda passage: is_code(passage.text))
 
     def naming(self, kind: Kind) -> Floats:
         """For each line, 1 for each term of the task or of a person that it alone holds, and less for shared ones."""

@@ -1,6 +1,6 @@
 """The lines of some blocks of text, as a table with a row for each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self, get_args
@@ -69,6 +69,11 @@ class LineTable:
 
     def spoken_by(self, *voices: Voice) -> Flags:
         return np.array([voice in voices for voice in _VOICES])[self["voice"]]
+
+    def in_passages(self, test: Callable[[Passage], bool]) -> Flags:
+        """For each line, whether its passage passes."""
+        passes: Flags = np.array([*map(test, self.passages)], bool)[self["passage"]]
+        return passes
 
     @cached_property
     def blocks(self) -> Ints:
