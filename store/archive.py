@@ -3,9 +3,10 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from heapq import nlargest
+from itertools import batched
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
@@ -22,6 +23,7 @@ MAX_HOLDERS = 1000
 """A word in more chunks than this counts only for the newest, so a search does not slow down as a run grows."""
 
 NEAR_TURNS = 2
+_CHUNKS_A_BATCH = 2_000
 _PASSAGE = [tables.chunks.c[name] for name in Passage._fields]
 
 
@@ -83,18 +85,25 @@ def messages(connection: Connection, cut_ids: Sequence[int], positions: Collecti
     return found
 
 
-def message_rows(connection: Connection, cut_id: int, new: Mapping[int, Json], elsewhere: Sequence[int]) -> list[Json]:
+def message_rows(
+    connection: Connection, cut_id: int, new: Mapping[int, Json], elsewhere: Sequence[int]
+) -> Iterator[Json]:
     """A message that one of the cuts `elsewhere` already holds is written as `[cut_id, position]`."""
-    texts = {position: to_json(message) for position, message in new.items()}
-    wanted, pointers, held = set(texts.values()), {}, tables.messages.c
+    texts: Iterable[str] = map(to_json, new.values())
+    if elsewhere and new:
+        texts = _pointing(connection, [*texts], elsewhere)
+    return (
+        {"cut_id": cut_id, "position": position, "message": text} for position, text in zip(new, texts, strict=True)
+    )
+
+
+def _pointing(connection: Connection, texts: list[str], elsewhere: Sequence[int]) -> list[str]:
+    wanted, pointers, held = set(texts), {}, tables.messages.c
     query = select(held.cut_id, held.position, held.message).where(_among(held.cut_id, elsewhere))
-    for row in connection.execute(query.execution_options(yield_per=100)) if elsewhere and texts else ():
+    for row in connection.execute(query.execution_options(yield_per=100)):
         if row.message in wanted:
             pointers[row.message] = to_json([row.cut_id, row.position])
-    return [
-        {"cut_id": cut_id, "position": position, "message": pointers.get(text, text)}
-        for position, text in texts.items()
-    ]
+    return [pointers.get(text, text) for text in texts]
 
 
 def chunks(connection: Connection, cut_ids: Sequence[int], positions: Collection[int] | None) -> list[Passage]:
@@ -113,13 +122,13 @@ def blocks(connection: Connection, cut_ids: Sequence[int], position: int | None)
 
 def index_passages(
     connection: Connection, task_id: str, cut_id: int, parent_id: int | None, passages: Sequence[Passage]
-) -> list[Json]:
-    """Indexes the chunks that the branch does not hold yet, and returns their rows."""
+) -> Iterator[Json]:
+    """Yields the rows of the chunks that the branch does not hold yet, and indexes them as it goes."""
     known = set(chunks(connection, branch(connection, task_id, parent_id), {passage.position for passage in passages}))
-    fresh = [chunk for passage in dict.fromkeys(passages) for chunk in pieces_of(passage) if chunk not in known]
-    numbered = dict(enumerate(fresh, cut_id << NUMBER_BITS))
-    index_for(connection).add(task_id, {chunk_id: chunk.text for chunk_id, chunk in numbered.items()})
-    return [{"id": chunk_id, "cut_id": cut_id, **chunk._asdict()} for chunk_id, chunk in numbered.items()]
+    fresh = (chunk for passage in dict.fromkeys(passages) for chunk in pieces_of(passage) if chunk not in known)
+    for batch in batched(enumerate(fresh, cut_id << NUMBER_BITS), _CHUNKS_A_BATCH, strict=False):
+        index_for(connection).add(task_id, {chunk_id: chunk.text for chunk_id, chunk in batch})
+        yield from ({"id": chunk_id, "cut_id": cut_id, **chunk._asdict()} for chunk_id, chunk in batch)
 
 
 def search(connection: Connection, task_id: str, cut_id: int | None, query: str, limit: int) -> list[Passage]:

@@ -62,10 +62,34 @@ def row_key(table: Table) -> str:
     return table.primary_key.columns.values()[-1].name
 
 
+class RowHashes:
+    """An entry's list. It takes the rows in batches, so that a large cut never holds them all."""
+
+    def __init__(self) -> None:
+        self.salt, self.version = secrets.token_hex(16), max(coverage.VERSIONS)
+        self._members: dict[str, list[str]] = {}
+
+    def add(self, table: Table, rows: Sequence[Json]) -> None:
+        members = self._members.setdefault(table.name, [])
+        if rows:
+            members.append(to_json(_row_hashes(table, rows, self.salt, self.version))[1:-1])
+
+    def as_json(self) -> str:
+        held = (f"{to_json(name)}:{{{','.join(members)}}}" for name, members in self._members.items())
+        return f"{{{','.join(held)}}}"
+
+
 def append(connection: Connection, kind: EntryKind, subject: int | str, rows: Mapping[Table, Sequence[Json]]) -> None:
+    """`append_hashed`, for a few rows."""
+    hashes = RowHashes()
+    for table, held in rows.items():
+        hashes.add(table, held)
+    append_hashed(connection, kind, subject, hashes)
+
+
+def append_hashed(connection: Connection, kind: EntryKind, subject: int | str, hashes: RowHashes) -> None:
     """Call it last in a transaction: from here to the commit, every other writer to the chain waits."""
-    salt, version = secrets.token_hex(16), max(coverage.VERSIONS)
-    row_hashes = to_json({table.name: _row_hashes(table, held, salt, version) for table, held in rows.items()})
+    salt, version, row_hashes = hashes.salt, hashes.version, hashes.as_json()
     content = content_hash(salt, row_hashes)
     entry, previous = connection.execute(_ADVANCE).one()
     linked = entry_hash(previous, entry, kind, escape(str(subject)), content, version)

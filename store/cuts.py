@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from functools import lru_cache
 from itertools import batched
@@ -84,20 +84,24 @@ def add(connection: Connection, record: CutRecord, version: str | None, flag: Re
 def _write(connection: Connection, record: CutRecord, flag: Review | None) -> int:
     cut, row = record.cut, _cut_row(record)
     cut_id: int = connection.execute(cuts.insert().returning(cuts.c.id), row).scalar_one()
-    parts: dict[Table, list[Json]] = {
-        events: [_event_row(cut, cut_id, number, event) for number, event in enumerate(cut.events)],
+    parts: dict[Table, Iterable[Json]] = {
+        events: (_event_row(cut, cut_id, number, event) for number, event in enumerate(cut.events)),
         layouts: [_layout_row(record, cut_id)],
         tables.messages: archive.message_rows(
             connection, cut_id, record.messages, _elsewhere(connection, cut, row["parent_id"])
         ),
         tables.chunks: archive.index_passages(connection, cut.task_id, cut_id, row["parent_id"], record.passages),
     }
+    hashes = chain.RowHashes()
+    hashes.add(cuts, [row | {"id": cut_id}])
     for table, rows in parts.items():
+        hashes.add(table, ())  # one with no rows is listed too
         for batch in batched(rows, _ROWS_A_STATEMENT, strict=False):
             connection.execute(table.insert(), batch)
+            hashes.add(table, batch)
     if flag:
         reviews.insert(connection, flag.model_copy(update={"cut_id": cut_id}), {}, {})
-    chain.append(connection, "cut", cut_id, {cuts: [row | {"id": cut_id}], **parts})
+    chain.append_hashed(connection, "cut", cut_id, hashes)
     return cut_id
 
 
