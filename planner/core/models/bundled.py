@@ -60,12 +60,12 @@ def model_map() -> dict[str, Json]:
 @functools.cache
 def encoding(vocabulary: Vocabulary) -> tiktoken.Encoding:
     definition = _DEFINITIONS[vocabulary]
-    return tiktoken.Encoding(
-        vocabulary,
-        pat_str=definition.split_pattern,
-        mergeable_ranks=_ranks(definition.file_name),
-        special_tokens=definition.special_tokens,
+    ranks = _ranks(definition.file_name)
+    made = tiktoken.Encoding(
+        vocabulary, pat_str=definition.split_pattern, mergeable_ranks=ranks, special_tokens=definition.special_tokens
     )
+    ranks.clear()  # the encoder has its own copy, and keeps these 25 MB only in order to be pickled
+    return made
 
 
 def _ranks(file_name: str) -> dict[bytes, int]:

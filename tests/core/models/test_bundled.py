@@ -48,7 +48,9 @@ def test_a_vocabulary_tokenises_exactly_as_tiktokens_own_definition(vocabulary, 
     assert ours.name == theirs.name
     assert ours.special_tokens_set == theirs.special_tokens_set
     assert ours._pat_str == definition["pat_str"]
-    assert ours._mergeable_ranks == definition["mergeable_ranks"]
+    assert {token: ours.encode_single_token(token) for token in ours.token_byte_values()} == definition[
+        "mergeable_ranks"
+    ]
     draw, fragments = random.Random(0), [*FRAGMENTS, *definition["special_tokens"]]
     for _ in range(500):
         text = "".join(draw.choices(fragments, k=12))
