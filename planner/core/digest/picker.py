@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
+from itertools import chain
 
 import numpy as np
 
@@ -146,9 +147,12 @@ class Picker:
 def _companions(updates: Ints, context: Ints, is_shown: Flags) -> TermMatrix:
     """The other lines that each needs: a stale value its correction, and any value its record's id and its call."""
     lines = np.arange(len(updates))
-    needed = np.hstack([updates, *(context[column] for column in (lines, *updates.T))])
-    is_other = (needed != lines[:, None]) & ~is_shown[needed]
-    return TermMatrix.of(np.nonzero(is_other)[0], needed[is_other], len(lines))
+    parts = []
+    for needed in chain([updates], (context[column] for column in (lines, *updates.T))):
+        is_other = (needed != lines[:, None]) & ~is_shown[needed]
+        parts.append((np.nonzero(is_other)[0], needed[is_other]))
+    rows, others = map(np.concatenate, zip(*parts, strict=True))
+    return TermMatrix.of(rows, others, len(lines))
 
 
 def _estimate_tokens(texts: list[str], count: Count) -> Floats:

@@ -1,7 +1,7 @@
 """What each line is worth: the chance that the agent copies from it again, and that a reader needs what it says."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class Model(NamedTuple):
     weights: Mapping[str, float]
 
     def chances(self, features: Columns) -> Floats:
-        logits = np.sum([weight * features[name] for name, weight in self.weights.items()], axis=0) + self.constant
+        logits: Any = sum(weight * features[name] for name, weight in self.weights.items()) + self.constant
         chances: Floats = 1 / (1 + np.exp(-logits))
         return chances
 

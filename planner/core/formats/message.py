@@ -1,11 +1,13 @@
 """One message, as every wire format is read. Paths lead back into the original, for the few edits that a cut makes."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 Path = tuple[str | int, ...]
 Role = Literal["system", "user", "assistant", "tool"]
 MediaKind = Literal["image", "document", "audio", "video"]
+
+_EMPTY: list[Any] = []
 
 
 class Text(NamedTuple):
@@ -81,6 +83,13 @@ class Message:
     """The calls that a program made, among those that it makes or answers."""
     labels: tuple[str, ...] = ()
     """Where calls are paired by name and order, the optional ids of its calls or results, which outrank that order."""
+
+    def finished(self) -> Self:
+        """Nothing may be added to it afterwards: it shares its empty lists, which are most of a short one's size."""
+        self.texts, self.media, self.calls = self.texts or _EMPTY, self.media or _EMPTY, self.calls or _EMPTY
+        self.results, self.reasoning = self.results or _EMPTY, self.reasoning or _EMPTY
+        self.unknown = self.unknown or _EMPTY
+        return self
 
     @property
     def text(self) -> str:

@@ -43,9 +43,9 @@ class ParsedMessage:
 
     def __init__(self, raw: Json, form: Format) -> None:
         self.raw = raw
-        self.markers = marker_paths(raw)
+        self.markers = tuple(marker_paths(raw))
         bare = unmarked(raw) if self.markers else raw
-        self.message = form.read(bare)
+        self.message = form.read(bare).finished()
         text = canonical(identity(bare))
         self.hash = hash_of(text)
         self.size_bytes = len(text)

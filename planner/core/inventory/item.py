@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 from eviction_planner.core.formats import gaps
@@ -53,7 +52,7 @@ class Step(NamedTuple):
         return self.is_error or reads_as_failure(self.result.text)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Item:
     messages: list[PositionedMessage]
     source_type: SourceType
@@ -63,13 +62,20 @@ class Item:
     """The neighbours that must stay for as long as it does, at least with their outputs emptied."""
     severed: frozenset[str] = frozenset()
     """The ids of server calls whose other half is in another item. Both halves go, whichever item stays."""
+    position: int = field(init=False)
+    """Of its first message in the original history."""
+    item_id: str = field(init=False)
+    turn: int = field(init=False)
+    """How many model turns the original history holds, through this item."""
+    # `cached_property` would give each item a dict, which is larger than the item.
+    _carries_digest: bool | None = field(default=None, init=False, repr=False)
+    _passages: tuple[Passage, ...] | None = field(default=None, init=False, repr=False)
+    _steps: tuple[Step, ...] | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.position = self.messages[0].position
-        """Of its first message in the original history."""
         self.item_id = item_id_at(self.position)
         self.turn = self.messages[-1].turn
-        """How many model turns the original history holds, through this item."""
 
     @property
     def immutable(self) -> bool:
@@ -83,9 +89,11 @@ class Item:
     def by_model(self) -> bool:
         return self.source_type in ("assistant", "tool_round", "observation_round")
 
-    @cached_property
+    @property
     def carries_digest(self) -> bool:
-        return any(each.change in ("carrier", "inserted") for each in self.messages)
+        if self._carries_digest is None:
+            self._carries_digest = any(each.change in ("carrier", "inserted") for each in self.messages)
+        return self._carries_digest
 
     @property
     def has_expired(self) -> bool:
@@ -95,10 +103,12 @@ class Item:
     def tag(self, *tags: str) -> None:
         self.tags += [tag for tag in tags if tag not in self.tags]
 
-    @cached_property
+    @property
     def passages(self) -> tuple[Passage, ...]:
         """Its texts as they first stood, one whole block each, without reasoning or what an earlier cut emptied."""
-        return self.passages_in(self.messages, as_sent=False)
+        if self._passages is None:
+            self._passages = self.passages_in(self.messages, as_sent=False)
+        return self._passages
 
     def passages_in(self, messages: list[PositionedMessage], *, as_sent: bool = True) -> tuple[Passage, ...]:
         return tuple(
@@ -107,13 +117,19 @@ class Item:
             if text and not gaps.is_emptied(text)
         )
 
-    @cached_property
-    def steps(self) -> list[Step]:
+    @property
+    def steps(self) -> tuple[Step, ...]:
         """Those whose result is still there to be read."""
+        if self._steps is None:
+            self._steps = tuple(self._read_steps())
+        return self._steps
+
+    def _read_steps(self) -> list[Step]:
         if self.carries_digest or not self.by_model:
             return []
+        known = {each.block: each for each in self.passages}
         blocks = [
-            Passage(self.position, block, 0, len(text), voice, tool, text)
+            known.get(block) or Passage(self.position, block, 0, len(text), voice, tool, text)
             for block, (voice, tool, text) in enumerate(self._blocks(self.messages, as_sent=False))
         ]
         results = [each for each in blocks if each.voice == "result"]

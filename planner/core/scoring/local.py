@@ -53,7 +53,7 @@ def local_scores(items: Sequence[Item], evidence: Evidence, weights: Weights) ->
     ages = [items[-1].turn - item.turn for item in items]
     scores = []
     for item, recency, relevance in zip(items, _recencies(ages), relevances, strict=True):
-        dependency = _reuse(evidence.reuses[item.position])
+        dependency = _reuse(evidence.reuses.get(item.position, ()))
         if rerun := evidence.superseded.get(item.position):
             dependency = Mark(1, f"superseded by {item_id_at(rerun)}, which made the same call")
         scores.append(_score(item.item_id, item.tags, (recency, relevance, dependency), weights))
