@@ -85,16 +85,37 @@ def _langchain_history() -> tuple[list[Any], Callable[[Round], None]]:
     return messages, add
 
 
-def trim_messages(planner: Planner, bill: Bill) -> Subject:
+def _parsed_history() -> tuple[list[Json], Callable[[Round], None]]:
+    messages: list[Json] = [{"role": "user", "content": TASK}]
+
+    def add(step: Round) -> None:
+        function = {"name": "read_log", "arguments": json.dumps(step.arguments)}
+        call = {"id": step.call_id, "type": "function", "function": function}
+        messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": step.call_id, "content": step.result})
+        messages[:] = json.loads(json.dumps(messages))  # the proxy parses each request
+
+    return messages, add
+
+
+def _trimming(planner: Planner, bill: Bill, messages: list[Any], add: Callable[[Round], None]) -> Subject:
     from langchain_core.messages import trim_messages as trim
 
-    messages, add = _langchain_history()
     budget_tokens = int(planner.settings.high_watermark * (planner.settings.context_limit or 0))
 
     async def call() -> object:
         return bill(len(trim(messages, max_tokens=budget_tokens, token_counter="approximate", include_system=True)))
 
     return Subject(add, call)
+
+
+def trim_messages(planner: Planner, bill: Bill) -> Subject:
+    return _trimming(planner, bill, *_langchain_history())
+
+
+def trim_parsed(planner: Planner, bill: Bill) -> Subject:
+    """`trim_messages` on the input that LiteLLM's callback gets."""
+    return _trimming(planner, bill, *_parsed_history())
 
 
 def langchain(planner: Planner, bill: Bill) -> Subject:
@@ -184,14 +205,8 @@ def litellm(planner: Planner, bill: Bill) -> Subject:
 
     from eviction_planner.integrations.litellm import EvictionCallback
 
-    messages: list[Json] = [{"role": "user", "content": TASK}]
+    messages, add = _parsed_history()
     callback, tools = EvictionCallback(planner), [planner.recall_tool()]
-
-    def add(step: Round) -> None:
-        function = {"name": "read_log", "arguments": json.dumps(step.arguments)}
-        messages.append({"role": "assistant", "tool_calls": [{"id": step.call_id, "function": function}]})
-        messages.append({"role": "tool", "tool_call_id": step.call_id, "content": step.result})
-        messages[:] = json.loads(json.dumps(messages))  # the proxy parses each request
 
     async def call() -> None:
         details: Json = {}
@@ -239,7 +254,7 @@ def main(history_tokens: int = 150_000) -> None:
         print(f"\nA window of {window_tokens:,} tokens ({case})")
         print(f"{'':14}{'until the model is called':>28}{'with its usage logged':>28}")
         baseline = None
-        for make in (trim_messages, langchain, openai_agents, pydantic_ai, litellm):
+        for make in (trim_messages, langchain, openai_agents, pydantic_ai, litellm, trim_parsed):
             timing = asyncio.run(measure(make, steps, window_tokens))
             baseline = baseline or timing.until_model_ms
             cells = (f"{each:.2f} ms, {baseline / each:.1f}x as fast" for each in timing)
