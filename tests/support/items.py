@@ -24,7 +24,7 @@ def history(*steps, task="Carry out the work."):
         source_type, tags = ("tool_round", ()) if position else ("task", (IMMUTABLE,))
         message = PositionedMessage(ParsedMessage({"role": "user", "content": ""}, FORMATS["chat"]), position, position)
         items.append(Item([message], source_type, list(tags)))
-        items[-1]._passages = passages
+        items[-1]._passages, items[-1]._steps = passages, ()
     return items
 
 
