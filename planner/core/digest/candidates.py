@@ -47,8 +47,12 @@ class CandidateLines:
             named.holders(len(self.vocabulary)) > 0
         )
         """The terms that it holds."""
-        self.matrix = table.matrix.where(~self.is_shown[table.matrix.rows])
+        self.matrix = table.matrix.in_rows(~self.is_shown)
         """Of the other lines."""
+        unseen = (0, len(self.vocabulary) - len(evidence.writes))
+        self.writes = np.pad(evidence.writes, unseen)
+        self.last_write = np.pad(evidence.last_write, unseen, constant_values=-1)
+        """As the evidence has them, and for the terms that only these lines brought."""
         self.shown = shown
         self.shown_blocks = {each.block_id for each in shown}
 

@@ -96,7 +96,7 @@ class Evidence:
         return LineTable.of(((block, least_characters(block)) for block in blocks), self.vocabulary)
 
     def _by_item(self, lines: Flags) -> TermMatrix:
-        held = self.table.matrix.where(lines[self.table.matrix.rows])
+        held = self.table.matrix.in_rows(lines)
         return TermMatrix.of(
             np.searchsorted(self.positions, self.table["position"])[held.rows], held.terms, len(self.items)
         )

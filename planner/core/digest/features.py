@@ -33,9 +33,7 @@ class Features:
         """What each line would add to the messages that stay."""
         self._holders = self._held.holders(len(vocabulary))
         self.rarity: Floats = 1 / np.sqrt(np.maximum(self._holders, 1))
-        unseen = (0, len(vocabulary) - len(candidates.evidence.writes))
-        self._writes = np.pad(candidates.evidence.writes, unseen)
-        self._last_write = np.pad(candidates.evidence.last_write, unseen, constant_values=-1)
+        self._writes, self._last_write = candidates.writes, candidates.last_write
         self._is_literal = vocabulary.kinds == Kind.LITERAL
         self._asked = vocabulary.among(candidates.evidence.asked)
         self._topical = vocabulary.sizes >= _SHORTEST_TOPIC_BYTES
@@ -98,7 +96,7 @@ class Features:
     def _subject(self) -> Columns:
         """What the agent has since done with the subject of each line's call: its longest literal, such as a path."""
         table = self._table
-        named = table.matrix.where(table.spoken_by("call")[table.matrix.rows]).only(self._is_literal)
+        named = table.matrix.in_rows(table.spoken_by("call")).only(self._is_literal)
         positions, is_early = table["position"][named.rows], table["start"][named.rows] == 0
         best = best_of_each(positions, is_early, self._vocabulary.sizes[named.terms])
         subjects = np.zeros(table["position"].max(initial=0) + 1, np.int64)

@@ -20,9 +20,9 @@ _PATTERN_ROWS = 4
 
 def is_noise(candidates: CandidateLines) -> Flags:
     """Lines that would mislead or only fill the room, whatever the ranking makes of them."""
-    table, vocabulary, evidence = candidates.table, candidates.vocabulary, candidates.evidence
+    table, vocabulary = candidates.table, candidates.vocabulary
     is_literal = vocabulary.kinds == Kind.LITERAL
-    is_written = np.pad(evidence.writes, (0, len(vocabulary) - len(evidence.writes))) > 0
+    is_written = candidates.writes > 0
     holds = table.matrix.holds_any
 
     is_remark = holds(vocabulary.among(cues.INTENTIONS)) & holds(vocabulary.among(cues.SPEAKERS))
@@ -44,7 +44,7 @@ def is_noise(candidates: CandidateLines) -> Flags:
 def _announces_its_call(candidates: CandidateLines) -> Flags:
     """A brief remark such as "Reading order 13", with no figure or id that the call after it lacks."""
     table, vocabulary = candidates.table, candidates.vocabulary
-    in_calls = table.matrix.where(table.spoken_by("call")[table.matrix.rows])
+    in_calls = table.matrix.in_rows(table.spoken_by("call"))
     called = TermMatrix.of(table["position"][in_calls.rows], in_calls.terms, candidates.evidence.now + 1)
     is_brief = table.spoken_by("agent") & (table["block_length"] <= _BRIEF_CHARACTERS)
     brief = np.flatnonzero(is_brief & np.isin(table["position"], called.rows))
@@ -74,7 +74,7 @@ def _is_unused_row(candidates: CandidateLines, is_written: Flags) -> Flags:
 def _follows_a_pattern(candidates: CandidateLines, is_row: Flags) -> Flags:
     """Whether several other rows of its block have the same of the words that are common there."""
     table, vocabulary = candidates.table, candidates.vocabulary
-    words = table.matrix.where(is_row[table.matrix.rows]).only((vocabulary.kinds == Kind.WORD) & ~vocabulary.has_digit)
+    words = table.matrix.in_rows(is_row).only((vocabulary.kinds == Kind.WORD) & ~vocabulary.has_digit)
     blocks = table.blocks[words.rows]
     in_block = np.unique_all(blocks * len(vocabulary) + words.terms)
     is_common = in_block.counts[in_block.inverse_indices] >= _COMMON_SHARE * np.bincount(table.blocks, is_row)[blocks]

@@ -8,24 +8,25 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from eviction_planner.prompts.checkpoint import checkpoint_text
 from eviction_planner.prompts.fence import fence
-from eviction_planner.schemas.digest import Digest, Passage
+from eviction_planner.schemas.digest import Digest, Passage, Voice
 
 GAP = "…"
 OTHER_TOOLS = "others"
 _RESULT = "→"
 _CHECKPOINT = "[A model's notes on the steps up to here]"
 _QUOTED_TURN_CHARACTERS = 40
+_VOICES = "|".join(get_args(Voice))
 _OUR_WORDS = (
-    r"m\d+\W{1,9}(?:user|system|agent|call|result|harness)|record of earlier steps|a model's notes|not shown:"
+    rf"m\d+\W{{1,9}}(?:{_VOICES})|record of earlier steps|a model's notes|not shown:"
     r"|after the user wrote"
 )
 # Where a line of content starts as ours do, whatever stands for its bracket and whatever ended the line before.
 _LOOKALIKE = re.compile(rf"([\n\r\v\f\x1c-\x1e\x85\u2028\u2029])(?=[^\w\n\r]{{0,200}}+(?i:{_OUR_WORDS})|{_RESULT})")
-_LABEL = re.compile(r"^\[(m\d+) (?:user|system|agent|call|result|harness)", re.MULTILINE)
+_LABEL = re.compile(rf"^\[(m\d+) (?:{_VOICES})", re.MULTILINE)
 _ENDS_A_LINE = re.compile(r"\n\s*\Z")
 
 

@@ -58,6 +58,9 @@ class TermMatrix:
     def where(self, pairs: Flags) -> Self:
         return type(self)(self.rows[pairs], self.terms[pairs], self.row_count)
 
+    def in_rows(self, rows: Flags) -> Self:
+        return self.where(rows[self.rows])
+
     def only(self, terms: Flags) -> Self:
         return self.where(terms[self.terms])
 
