@@ -23,7 +23,7 @@ File = Annotated[
     ),
 ]
 TaskId = Annotated[str | None, typer.Option("--task-id", help="The task's name in the log. By default, the file's.")]
-Goal = Annotated[str | None, typer.Option("--goal", help="What to score against. By default, the first user turn.")]
+Goal = Annotated[str | None, typer.Option("--goal", help="What to score against. By default, the user's requests.")]
 Pins = Annotated[list[int] | None, typer.Option("--pin", metavar="INDEX", help="A message that stays. Repeatable.")]
 Format = Annotated[
     Literal["chat", "anthropic", "responses", "gemini", "bedrock"] | None,
