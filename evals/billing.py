@@ -1,6 +1,7 @@
 """The cost model of `evict eval` and `evict advise`: what a provider's cache would serve of each request.
 
 Recordings have no clock, so no entry expires. A marker counts as standing at the end of its message.
+The agent's output is the same under every policy, so it is left out.
 """
 
 from collections.abc import Sequence

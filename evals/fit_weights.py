@@ -1,6 +1,8 @@
 """Fits the digest's ranking to recordings: `python -m eviction_planner.evals.fit_weights FOLDER...`.
 
 Each folder has a subfolder for each source. Each source is left out in turn, to check that the weights carry over.
+Recordings that have questions fit the reader's model, and the others fit the literal's and the wording's. They are
+replayed with the weights in force, so a second run moves the weights slightly.
 """
 
 from collections import defaultdict

@@ -1,7 +1,8 @@
 """Which columns each version of a chain entry covers.
 
 A version never changes once released, so these lists are spelt out and not read from tables.py. A column that is
-added to one of these tables goes either into a new version or into `WORKING_STATE`.
+added to one of these tables goes either into a new version or, if its value changes after the row is written, into
+`WORKING_STATE`. In an entry of an older version, a value in a newer column counts as an edit.
 """
 
 Coverage = dict[str, tuple[str, ...]]

@@ -1,6 +1,8 @@
 """The tables. Users query them, so docs/audit-log.md describes each one.
 
-A new column needs a migration, and in a table on the hash chain also a place in coverage.py.
+A new column needs a revision in migrations/versions/, and `REVISION` in schema.py must name it. In a table on the hash
+chain it also needs a place in coverage.py, and must stay NULL in existing rows. Renaming or removing a field of a
+stored class needs a step in documents.py.
 """
 
 from typing import Any

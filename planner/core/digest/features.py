@@ -1,6 +1,7 @@
 """What can be seen of a line, and of a term, that tells whether it will be wanted again.
 
-Each feature is an array, under its name in the ranking's weights.
+Each feature is an array, under its name in the ranking's weights. A block is one text of an item, such as a result.
+The agent draws on a block when it writes something that the block showed.
 """
 
 from functools import cached_property

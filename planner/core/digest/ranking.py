@@ -1,4 +1,15 @@
-"""What each line is worth: the chance that the agent copies from it again, and that a reader needs what it says."""
+"""What each line is worth: the chance that the agent copies from it again, and that a reader needs what it says.
+
+A line's worth is the sum of three parts:
+
+1. Its terms that nothing else in the request shows, each by the chance that the agent copies it. A term is a literal
+   (a path, id, number or symbol), a plain word, or the wording of a whole line.
+2. The chance that it answers a question which someone taking over would ask.
+3. A rare term of the task or of a person that it holds, or the first mention of an id that the agent went on to change.
+
+The models' weights are fitted, and the worth of each part beside the others was tuned on replays. Sixty features, or
+boosted trees, did no better on held-out sources.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

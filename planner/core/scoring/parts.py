@@ -1,4 +1,8 @@
-"""Divides an inventory into questions that are quick to answer and that each fit the scorer's window."""
+"""Divides an inventory into questions that are quick to answer and that each fit the scorer's window.
+
+A reply takes as long as it has tokens, so parts that are asked side by side are done far sooner than one request. They
+pay for that with the context that each repeats.
+"""
 
 import math
 import re
