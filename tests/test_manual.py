@@ -40,7 +40,9 @@ def test_the_librarys_examples_recover_from_an_overflow_and_get_the_history_back
     with ScriptedProvider(lambda received: Reply("Done."), window_tokens=4000) as provider:
         found = run_examples("docs/library.md", provider, tmp_path, names=names)
         run_examples("docs/recall.md", provider, tmp_path, names=found)
-        run_examples("docs/caching.md", provider, tmp_path)["planner"].close()
+        assert run_examples("docs/formats.md", provider, tmp_path, names=found)["fit"].request["system"] == "Be brief."
+        for page in ("docs/caching.md", "docs/models.md"):
+            run_examples(page, provider, tmp_path)["planner"].close()
     found["planner"].close()
     assert len(provider.refused) == 1
     assert found["fit"].cut.trigger == "overflow"
