@@ -120,6 +120,8 @@ class Settings(BaseSettings):
     max_run_cost: float | None = Field(default=None, gt=0)
     """The most US dollars in a task and its sub-agents, the scorer's share included."""
 
+    record: bool = False
+    """Whether [every call is stored](record.md), and not only the cuts."""
     review: bool = False
     """Whether a person must approve each cut before it applies."""
     watch_words: Annotated[tuple[str, ...], NoDecode] = ()

@@ -1,4 +1,4 @@
-"""The hash chain over cuts, decisions and purges.
+"""The hash chain over cuts, recorded calls, decisions and purges.
 
 An entry lists a salted hash of each row that it covers, and the chain covers the hash of that list. A purge drops the
 rows, the salt and the list. What stays still links up, and confirms no guess at the text. The entry's version
@@ -18,7 +18,7 @@ from eviction_planner.schemas.base import Json
 from eviction_planner.store import coverage, tables
 from eviction_planner.store.columns import AnyText, Timestamp, escape, to_json, utc_text
 
-EntryKind = Literal["cut", "decision", "purge"]
+EntryKind = Literal["cut", "call", "decision", "purge"]
 
 FIRST_HASH = "0" * 64
 _NULL = "\uffff"  # `escape` never writes it alone
@@ -35,6 +35,7 @@ COVERED: dict[str, tuple[Column[Any], ...]] = {
         tables.messages.c.cut_id,
         tables.chunks.c.cut_id,
     ),
+    "call": (tables.requests.c.id, tables.texts.c.request_id),
     "decision": (tables.decisions.c.review_id, tables.reviews.c.id),
     "purge": (tables.purges.c.id,),
 }

@@ -33,6 +33,14 @@ VERSIONS: dict[int, Coverage] = {
 }
 """New entries get the highest. In the rows of an older entry, the columns that it does not cover must stay NULL."""
 
+VERSIONS[2] = VERSIONS[1] | {
+    "eviction_requests": (
+        *("id", "task_id", "number", "timestamp", "step", "model", "format", "cut_id", "tokens", "request_hash"),
+        *("is_shared", "base_id", "fields", "sent", "history", "archived"),
+    ),
+    "eviction_texts": ("task_id", "hash", "request_id", "text"),
+}
+
 WORKING_STATE: Coverage = {
     # These can change after the decision has joined the chain. The cut's own `review_id` is the chained record.
     "eviction_reviews": ("stale", "cut_id", "blocked_at", "forms"),

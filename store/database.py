@@ -1,6 +1,6 @@
 """The one door to the store. Each method is one transaction, and every failure is `StoreUnavailable`."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Self, Unpack
 
@@ -13,6 +13,7 @@ from eviction_planner.schemas.cuts import Cut, CutFingerprint, CutRecord, Layout
 from eviction_planner.schemas.digest import Passage
 from eviction_planner.schemas.errors import StoreUnavailable
 from eviction_planner.schemas.preparations import Preparation, Progress
+from eviction_planner.schemas.record import CallContent, RecordedCall
 from eviction_planner.schemas.reviews import Decision, Review, Status
 from eviction_planner.store import (
     archive,
@@ -20,6 +21,8 @@ from eviction_planner.store import (
     cuts,
     preparations,
     purges,
+    recorded,
+    recording,
     reviews,
     schema,
     sign_outs,
@@ -176,6 +179,34 @@ class Store:
         """The newest `limit` of one task, or of all, oldest first."""
         with self._database.read() as connection:
             return tasks.latest_calls(connection, task_id, since, until, limit)
+
+    def record_call(
+        self, call: RecordedCall, packed: recording.Packed | None, base_id: int | None, *, is_late: bool = False
+    ) -> recording.Written | None:
+        """None if a purge has erased the call `base_id`, or came after a call that `is_late`."""
+        with self._database.write() as connection:
+            written = recording.add(connection, call, packed, base_id, is_late)
+            if written is None:
+                connection.rollback()
+            return written
+
+    def recorded_tasks(self) -> list[str]:
+        with self._database.read() as connection:
+            return recorded.task_ids(connection)
+
+    def recorded_calls(self, task_id: str) -> list[RecordedCall]:
+        with self._database.read() as connection:
+            return recorded.calls(connection, task_id)
+
+    def recorded_request(self, task_id: str, number: int) -> Json:
+        """As it went out. Raises `NotFound`, with the reason."""
+        with self._database.read() as connection:
+            return recorded.request(connection, task_id, number)
+
+    def recorded_run(self, task_id: str) -> Iterator[CallContent]:
+        """Each call in turn, with its request and the caller's history."""
+        with self._database.read() as connection:
+            return recorded.run(connection, task_id)
 
     def preparations(self, task_id: str, cut_id: int | None) -> list[Preparation]:
         """Those that were begun for the next cut of a history on which this one is in force, oldest first."""

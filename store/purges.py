@@ -116,7 +116,9 @@ def _erase(connection: Connection, task_id: str) -> Purge:
     cuts, reviews, entries = tables.cuts.c, tables.reviews.c, tables.chain.c
     own_cuts = select(cuts.id).where(cuts.task_id == task_id)
     own_reviews = select(reviews.id).where(reviews.task_id == task_id)
+    own_calls = select(cast(tables.requests.c.id, Text)).where(tables.requests.c.task_id == task_id)
     own_entries = or_(
+        and_(entries.kind == "call", entries.subject.in_(own_calls)),
         and_(entries.kind == "cut", entries.subject.in_(own_cuts.with_only_columns(cast(cuts.id, Text)))),
         and_(entries.kind == "decision", entries.subject.in_(own_reviews)),
     )
@@ -128,7 +130,7 @@ def _erase(connection: Connection, task_id: str) -> Purge:
         connection.execute(table.delete().where(table.c.cut_id.in_(own_cuts)))
     connection.execute(tables.decisions.delete().where(tables.decisions.c.review_id.in_(own_reviews)))
     working_state = tables.calls, tables.pins, tables.conversations, tables.preparations, tables.users, tables.tasks
-    for table in (tables.cuts, tables.reviews, *working_state):
+    for table in (tables.cuts, tables.reviews, tables.requests, tables.texts, *working_state):
         connection.execute(table.delete().where(table.c.task_id == task_id))
 
     done = Purge(task_id=task_id, timestamp=datetime.now(UTC), cuts=len(cut_ids))

@@ -212,6 +212,39 @@ chunks = Table(
     Index("eviction_chunks_by_item", "cut_id", "position"),
 )
 
+requests = Table(
+    "eviction_requests",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    _content("task_id"),
+    _column("number", BigInteger),
+    _column("timestamp", Timestamp),
+    _column("step", BigInteger),
+    _column("model", AnyText),
+    _column("format", Text),
+    _column("cut_id", BigInteger, nullable=True),
+    _column("tokens", BigInteger),
+    _column("request_hash", Text),
+    _column("is_shared", Boolean),
+    _column("base_id", BigInteger, nullable=True),
+    _column("fields", Text, nullable=True),
+    _column("sent", Text, nullable=True),
+    _column("history", Text, nullable=True),
+    _column("archived", BigInteger, nullable=True),
+    Index("eviction_requests_by_task", "task_id", "number", unique=True),
+    sqlite_autoincrement=True,  # as for cuts
+)
+
+texts = Table(
+    "eviction_texts",
+    metadata,
+    _content("task_id", primary_key=True),
+    Column("hash", Text, primary_key=True),
+    _column("request_id", BigInteger),
+    _content("text"),
+    Index("eviction_texts_by_request", "request_id"),
+)
+
 reviews = Table(
     "eviction_reviews",
     metadata,

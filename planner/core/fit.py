@@ -22,6 +22,8 @@ class Fit:
     """For each message, its index among those passed in. None for a message that the planner added."""
     receipt: Receipt
     _billing: Billing = field(repr=False)
+    call: int | None = None
+    """Its number in the record. None without `record=True`, and while the store is unavailable."""
 
     @property
     def tokens(self) -> int:

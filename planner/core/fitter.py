@@ -11,6 +11,7 @@ from eviction_planner.core.formats.cache_markers import place_markers
 from eviction_planner.core.formats.request_fields import is_chained, output_limit
 from eviction_planner.core.log import AuditLog
 from eviction_planner.core.loop import Loop
+from eviction_planner.core.record.recorder import Recorder
 from eviction_planner.core.review.approval import Approval
 from eviction_planner.core.scoring.custom import CustomScorer
 from eviction_planner.core.scoring.scorer import Scorer
@@ -31,10 +32,11 @@ class Fitter:
         store: Store,
         unsaved: Unsaved,
         jobs: Jobs,
+        recorder: Recorder,
         scorer: Scorer | None,
         on_review: Callable[[Review], object] | None,
     ) -> None:
-        self.settings = settings
+        self.settings, self._recorder = settings, recorder
         self.scorer = None if scorer is None else CustomScorer(scorer, settings)
         approval = Approval(store, settings, on_review)
         self.log = AuditLog(store, settings, approval)
@@ -58,4 +60,5 @@ class Fitter:
             place_markers(task.prompt, task.facts.cache, sent, request)
         request.pop("model", None)
         request |= {form.model_field: name, form.messages_field: sent}
-        return Fit(sent, request, form.name, visit.cut, task.branch.origins.copy(), receipt, self.billing)
+        call = self._recorder.record(task, receipt, request) if self.settings.record else None
+        return Fit(sent, request, form.name, visit.cut, task.branch.origins.copy(), receipt, self.billing, call)

@@ -19,13 +19,14 @@ from eviction_planner.core.continuation import LEAST_OUTPUT_TOKENS, draft_contin
 from eviction_planner.core.cut.record import ArchiveDelta
 from eviction_planner.core.fit import Fit, Preview
 from eviction_planner.core.fitter import Fitter
-from eviction_planner.core.formats.plain import canonical, hash_of
+from eviction_planner.core.formats.plain import canonical, hash_of, plain_copy
 from eviction_planner.core.formats.registry import format_named, model_named_in
 from eviction_planner.core.loop import MOST_PASSES, kept_changing
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.plan import PlanDraft, read_inventory
 from eviction_planner.core.profiles import Profiles
+from eviction_planner.core.record.recorder import Recorder
 from eviction_planner.core.review.proposal import Draft
 from eviction_planner.core.review.reviews import Reviews
 from eviction_planner.core.scoring.custom import check_scorer
@@ -40,6 +41,7 @@ from eviction_planner.schemas.continuation import Continuation
 from eviction_planner.schemas.cuts import Cut, Prefix
 from eviction_planner.schemas.errors import InvalidSettings, NotFound
 from eviction_planner.schemas.plan import InventoryItem
+from eviction_planner.schemas.record import RecordedCall
 from eviction_planner.schemas.reviews import Review
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
@@ -82,8 +84,15 @@ class Planner:
         self.reviews = Reviews(self.store, self.settings.watch_words)
         self._unsaved, self._jobs, self._threads = Unsaved(self.store), Jobs(self.store), _Threads()
         self._tasks = Tasks(self.store, self._unsaved, self.settings.memory_megabytes * 2**20)
+        self._recorder = Recorder(self.store)
         new_fitter = partial(
-            Fitter, store=self.store, unsaved=self._unsaved, jobs=self._jobs, scorer=scorer, on_review=on_review
+            Fitter,
+            store=self.store,
+            unsaved=self._unsaved,
+            jobs=self._jobs,
+            recorder=self._recorder,
+            scorer=scorer,
+            on_review=on_review,
         )
         self._fitter_of = lru_cache(_MOST_FITTERS)(lambda key: new_fitter(profiles.settings_of(*key)))
 
@@ -259,10 +268,25 @@ class Planner:
         cut_id = self.store.stored_cut(task_id, cut_id)
         return [] if cut_id is None else [*self.store.messages(cut_id).values()]
 
+    def calls(self, task_id: str) -> list[RecordedCall]:
+        """Those that `record=True` has stored, oldest first."""
+        check_task_id(task_id)
+        self._save()
+        return self.store.recorded_calls(task_id)
+
+    def show(self, task_id: str, call: int) -> Json:
+        """The request of a recorded call, exactly as it went out. The first call is 1."""
+        check_task_id(task_id)
+        if type(call) is not int:
+            raise InvalidSettings(f"`call` must be a call's number, and is a {type(call).__name__}.")
+        self._save()
+        request: Json = plain_copy(self.store.recorded_request(task_id, call))  # equal values were one object
+        return request
+
     def purge(self, task_id: str) -> list[str]:
         """Erase all text stored under this name or id and its sub-agents, or raise `NotFound`. Returns the ids."""
         check_task_id(task_id)
-        self._unsaved.save()  # or they would bring the task back
+        self._save()  # or they would bring the task back
         was_in_memory = self._tasks.forget(task_id)
         try:
             task_ids = self.store.tasks_to_purge(task_id)
@@ -275,7 +299,7 @@ class Planner:
     def purge_user(self, user_id: str, *, harness: str | None = None) -> list[str]:
         """`purge`, for every task whose requests named this end user, or only for those of one harness."""
         _check_user_id(user_id)
-        self._unsaved.save()
+        self._save()
         return self.erase(self.store.tasks_of_user(user_id, harness))
 
     def erase(self, task_ids: Iterable[str], *, idle_since: datetime | None = None) -> list[str]:
@@ -298,6 +322,7 @@ class Planner:
         self._threads.close()
         self._jobs.close()
         self._unsaved.save()
+        self._recorder.close()
         self.store.close()
 
     def __enter__(self) -> Self:
@@ -305,6 +330,10 @@ class Planner:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _save(self) -> None:
+        self._unsaved.save()
+        self._recorder.save()
 
     def _fitter(self, name: str) -> tuple[str, Fitter]:
         """With the model that the name stands for."""

@@ -12,7 +12,7 @@ from eviction_planner.store import chain, coverage, tables
 from eviction_planner.store.columns import Timestamp
 from eviction_planner.store.conversations import Position
 from eviction_planner.store.database import Store
-from support.records import add, attempt, call, decision, open_review, passage, record
+from support.records import add, attempt, call, decision, open_review, passage, record, record_call
 from support.sql import run_sql
 
 SECRET = "zq7secret"
@@ -55,6 +55,7 @@ def test_an_edit_to_any_chained_column_is_found(sqlite_url):
     add(store, {1: "text"})
     open_review(store)
     store.decide("r1", decision())
+    record_call(store)
     missed = []
     for table in [owner.table for owners in chain.COVERED.values() for owner in owners]:
         run_sql(sqlite_url, f"CREATE TABLE original AS SELECT * FROM {table.name}")

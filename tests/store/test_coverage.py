@@ -7,11 +7,11 @@ import pytest
 
 from eviction_planner.store import chain, coverage, cuts
 from eviction_planner.store.database import Store
-from support.records import add, decision, open_review
+from support.records import add, decision, open_review, record_call
 from support.sql import run_sql
 
 CHAINED = [owner.table for owners in chain.COVERED.values() for owner in owners]
-FINGERPRINTS = {1: "4fee06cb8cea"}
+FINGERPRINTS = {1: "4fee06cb8cea", 2: "e8f93dc2ca82"}
 
 
 @pytest.mark.parametrize("table", CHAINED, ids=str)
@@ -30,13 +30,14 @@ def test_no_version_has_changed():
 
 @pytest.fixture
 def mixed(store_url, next_release, monkeypatch):
-    """A cut, a decision and a purge from before `added` existed, and then cut 3, which has a value in it."""
+    """A cut, a decision, a purge and a call from before `added` existed, and then cut 3, which has a value in it."""
     with Store(store_url) as store:
         add(store, {1: "text"})
         open_review(store)
         store.decide("r1", decision())
         add(store, {1: "text"}, task_id="gone")
         store.purge(["gone"])
+        record_call(store)
         head = store.verify().head_hash
     next_release()
     cut_row = cuts._cut_row
@@ -59,7 +60,7 @@ def test_a_value_put_in_a_new_column_of_an_old_row_is_an_edit(mixed, store_url):
     assert "eviction_cuts row id=1 was edited." in mixed.verify().problems
 
 
-@pytest.mark.parametrize(("entry", "change"), [(5, "1"), (5, "0"), (5, "99"), (1, "version + 1"), (3, "version + 1")])
+@pytest.mark.parametrize(("entry", "change"), [(6, "1"), (6, "0"), (6, "99"), (1, "version + 1"), (3, "version + 1")])
 def test_an_entry_cannot_be_given_another_version(mixed, store_url, entry, change):
     run_sql(store_url, f"UPDATE eviction_chain SET version = {change} WHERE entry = {entry}")
     assert mixed.verify().problems == (f"eviction_chain entry {entry} was edited, moved or inserted.",)

@@ -6,7 +6,10 @@ from eviction_planner.schemas.calls import Call, Usage
 from eviction_planner.schemas.cuts import Cut, CutFingerprint, CutRecord, Event, Layout, Prefix, Slot
 from eviction_planner.schemas.digest import Digest, Passage
 from eviction_planner.schemas.plan import Attempt
+from eviction_planner.schemas.record import RecordedCall
 from eviction_planner.schemas.reviews import Decision, Review
+from eviction_planner.store.packing import Packer
+from eviction_planner.store.recording import Packed
 
 NOON = datetime(2026, 3, 1, 12, 0, 0, 250, tzinfo=UTC)
 
@@ -100,3 +103,9 @@ def open_review(store, review_id="r1", *, task_id="run", text="text", **fields):
 
 def decision(approved=True, reviewer="reviewer-a", **fields):
     return Decision(approved=approved, reviewer=reviewer, timestamp=NOON, **fields)
+
+
+def record_call(store, task_id="run-42"):
+    facts = {"step": 1, "model": "gpt-4o", "format": "chat", "cut_id": None, "tokens": 9, "request_hash": "h"}
+    call, packer = RecordedCall(task_id=task_id, number=0, timestamp=datetime.now(UTC), **facts), Packer()
+    store.record_call(call, Packed(packer.stored({"input": "Hello."}), [], [], 0, packer.texts), None)

@@ -1,14 +1,16 @@
 """The rest of a request: what is counted beside the messages, and what the cut needs to know of it."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, get_origin
 
-from pydantic import PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from eviction_planner.core.formats.base import Format, Malformed, blocks, json_text, objects
 from eviction_planner.core.formats.message import Message
-from eviction_planner.core.formats.plain import canonical, plain_copy, snapshot
+from eviction_planner.core.formats.plain import MAX_DEPTH, canonical, plain_copy, snapshot
 from eviction_planner.core.formats.tool_credentials import without_credentials
 from eviction_planner.core.models.tokens import TokenCounter
 from eviction_planner.schemas.base import Json
@@ -20,6 +22,8 @@ _SCHEMA_FIELDS = ("response_format", "text", "output_config", "output_format", "
 _CACHE_FIELDS = ("tool_choice", "parallel_tool_calls", "thinking", "reasoning", "reasoning_effort", "prompt_cache_key")
 _WATCHED = (*_TOOL_FIELDS, *_SYSTEM_FIELDS, *_SCHEMA_FIELDS, *_CACHE_FIELDS, "context_management")
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_OMISSIONS = ("Omit", "NotGiven")
+"""The types of the SDKs' `omit` and `NOT_GIVEN`."""
 _REPLY_OPENING_TOKENS = 3
 _DEFAULT_CLEARING_TOKENS = 100_000
 
@@ -112,8 +116,24 @@ class RequestFields:
 
 
 def is_given(value: object) -> bool:
-    """False for None, and for the SDKs' `omit` and `NOT_GIVEN`."""
-    return value is not None and type(value).__name__ not in ("Omit", "NotGiven")
+    return value is not None and type(value).__name__ not in _OMISSIONS
+
+
+def is_omitted(value: object) -> bool:
+    return type(value).__name__ in _OMISSIONS
+
+
+def as_recorded(value: Any, depth: int = 0) -> Any:
+    """Any field as plain JSON. A type becomes its schema, and an object such as a client only its class's name."""
+    with suppress(Malformed, ValueError):
+        return plain_copy(_schema_of(value), depth)
+    if isinstance(value, BaseModel):
+        value = {name: each for name, each in value if each is not None}
+    if isinstance(value, Mapping) and depth < MAX_DEPTH:
+        return {str(name): as_recorded(each, depth + 1) for name, each in value.items() if not is_omitted(each)}
+    if isinstance(value, list | tuple) and depth < MAX_DEPTH:
+        return [as_recorded(each, depth + 1) for each in value]
+    return f"[{type(value).__name__}]"
 
 
 def is_chained(request: Json) -> bool:

@@ -47,6 +47,10 @@ class Owners:
             self.save()
         return self._is_saved
 
+    def forget_saving(self) -> None:
+        """After a purge, which erased them."""
+        self._is_saved = not (self._parent_task_id or self._user_ids)
+
     def save(self) -> None:
         if not self._is_saved:
             try:

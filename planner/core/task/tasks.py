@@ -19,6 +19,7 @@ from eviction_planner.core.inventory.cut_input import Conditions, CutInput
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.recall import RECALL_TOOL
+from eviction_planner.core.record.trail import Trail
 from eviction_planner.core.scoring.session import Search, no_archive
 from eviction_planner.core.task.alignment import Aligner
 from eviction_planner.core.task.branch import Branch
@@ -67,6 +68,7 @@ class Task:
         self.warned_cramped = False
         self.owners, self.spent_by_others = Owners(task_id, store), Spending()
         self.pace = Pace()
+        self.trail: Trail | None = None
         self.looked_ahead: tuple[int | None, Prefix] | None = None
         """The cut in force and the history when the next cut's scoring was last seen to."""
         self.scored_ahead: tuple[str, list[PositionedMessage]] | None = None
@@ -285,7 +287,8 @@ class Task:
     @property
     def size_bytes(self) -> int:
         history = self.history
-        return _TASK_BYTES + self.fields.size_bytes + history.size_bytes + _ENTRY_BYTES * len(history.entries)
+        own_bytes = _TASK_BYTES + (self.trail.size_bytes if self.trail else 0)
+        return own_bytes + self.fields.size_bytes + history.size_bytes + _ENTRY_BYTES * len(history.entries)
 
 
 class Tasks:

@@ -1,0 +1,1 @@
+"""With `record=True`, every request that goes out is stored."""

@@ -1,0 +1,43 @@
+"""The record of every call."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from eviction_planner.schemas.base import FormatName, Frozen, Json
+from eviction_planner.schemas.calls import Call
+
+
+class RecordedCall(Frozen):
+    """One request that went out. It holds no content."""
+
+    task_id: str
+    number: int
+    """From 1, in the order in which the task's calls were stored. A retry has its own."""
+    timestamp: datetime
+    step: int
+    """One more than the model's turns in its history."""
+    model: str
+    format: FormatName
+    cut_id: int | None
+    """The cut that was in force."""
+    tokens: int
+    """The planner's own count."""
+    request_hash: str
+    is_shared: bool = False
+    """Whether more than one caller may have known the task's id by then."""
+    is_lost: bool = False
+    """Whether its request could not be kept until the store was back."""
+    steps_missing: int = 0
+    """How many steps just before this one have no recorded call."""
+    bill: Call | None = None
+    """If the provider's usage was recorded."""
+
+
+class CallContent(NamedTuple):
+    """The calls of a run share the objects that they have in common, so do not edit them."""
+
+    call: RecordedCall
+    request: Json
+    """As it went out."""
+    history: list[Json]
+    """The caller's messages, had nothing ever been evicted. Cache markers are left out."""
