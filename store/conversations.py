@@ -95,7 +95,7 @@ def find(database: Database, hashes: Sequence[str]) -> list[Match]:
     return [Match(*row) for row in database.read_one(_FIND, values)]
 
 
-def move(connection: Connection, task_id: str, old_request_hash: str, position: Position) -> bool | None:
+def move(connection: direct.Target, task_id: str, old_request_hash: str, position: Position) -> bool | None:
     moved = direct.run(connection, _MOVE, _values(task_id, position) | {"old_hash": old_request_hash})
     return bool(moved[0][0]) if moved else None
 

@@ -124,7 +124,7 @@ class Store:
 
     def move_conversation(self, task_id: str, old_request_hash: str, position: Position) -> bool | None:
         """Whether its task is shared. None if the conversation is no longer at `old_request_hash`."""
-        with self._database.write(durable=False) as connection:
+        with self._database.write_directly() as connection:
             return conversations.move(connection, task_id, old_request_hash, position)
 
     def put_conversation(
@@ -165,7 +165,7 @@ class Store:
 
     def add_call(self, call: Call, calibration: Calibration | None = None) -> None:
         """It takes the place of an unreported call with the same hash, in the task's totals too."""
-        with self._database.write(durable=False) as connection:
+        with self._database.write_directly() as connection:
             tasks.add_call(connection, call, calibration)
 
     def calls(

@@ -20,7 +20,7 @@ _ROW = select(*(tasks.c[name] for name in TaskRow._fields)).where(tasks.c.task_i
 _LOCKED_ROW = _ROW.with_for_update()
 _MAKE = text(
     f"INSERT INTO {tasks.name} (task_id, version, active_at, spent_tokens, spent_usd, calibrations) "
-    "VALUES (:task, :version, :now, 0, 0, '{}') ON CONFLICT DO NOTHING"
+    "VALUES (:task, :version, :now, 0, 0, '{}') ON CONFLICT DO NOTHING RETURNING version"
 ).bindparams(bindparam("task", type_=AnyText))
 _UPDATE = tasks.update().where(tasks.c.task_id == bindparam("task"))
 _ADD_CALL = calls.insert()
@@ -54,11 +54,11 @@ def new_version() -> str:
     return secrets.token_hex(8)
 
 
-def lock(connection: Connection, task_id: str) -> tuple[TaskRow, bool]:
+def lock(connection: direct.Target, task_id: str) -> tuple[TaskRow, bool]:
     """The task's row, and whether it had to be made. Every write takes this lock first, so none can deadlock."""
     made = False
     while (row := _task_row(direct.run(connection, _LOCKED_ROW, {"task": task_id}))) is None:
-        made = connection.execute(_MAKE, {"task": task_id, "version": new_version(), "now": time.time()}).rowcount > 0
+        made = bool(direct.run(connection, _MAKE, {"task": task_id, "version": new_version(), "now": time.time()}))
     return row, made
 
 
@@ -68,7 +68,7 @@ def lock_at(connection: Connection, task_id: str, version: str | None) -> TaskRo
     return row if version == (None if made else row.version) else None
 
 
-def update(connection: Connection, task_id: str, **values: object) -> None:
+def update(connection: direct.Target, task_id: str, **values: object) -> None:
     direct.run(connection, _UPDATE, values | {"task": task_id, "active_at": time.time()})
 
 
@@ -89,7 +89,7 @@ def calibrated(row: TaskRow, model: str, calibration: Calibration | None) -> str
     return to_json({name: documents.stamped(each) for name, each in known.items()})
 
 
-def add_call(connection: Connection, call: Call, calibration: Calibration | None) -> None:
+def add_call(connection: direct.Target, call: Call, calibration: Calibration | None) -> None:
     row, _ = lock(connection, call.task_id)
     tokens, usd = call.usage.input_tokens + call.usage.output_tokens, call.cost_usd or 0.0
     for old_tokens, old_usd in direct.run(

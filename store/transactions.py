@@ -20,6 +20,7 @@ from eviction_planner.store.forks import fork_gate
 from eviction_planner.store.patience import is_brief, waiting
 
 _MOST_POSTGRES_CONNECTIONS = 15
+_FAILURES = (SQLAlchemyError, sqlite3.Error, OSError, OverflowError, JSONDecodeError, ValidationError)
 
 
 class Database:
@@ -37,21 +38,18 @@ class Database:
         one_connection = isinstance(self._engine.pool, StaticPool)
         most = 1 if one_connection else _MOST_POSTGRES_CONNECTIONS if self._owned and not self.is_sqlite else 0
         self._connections = threading.Semaphore(most) if most else None
+        self._lock_seconds = float(str(self._engine.url.query.get("timeout", engines.LOCK_WAIT_SECONDS)))
         self._health = patience.Health(self._probe)
         self.is_own_file = self._owned and self.is_sqlite and not one_connection
-        self._reader: PoolProxiedConnection | None = None
-        self._reader_turn = threading.Lock()
-        self._writer_turn = threading.Lock()
+        self._reader, self._writer = _Kept(self._engine), _Kept(self._engine)
         self._gate = fork_gate()
         if self._owned and not one_connection:
             self._gate.close_before_forks(self.close)
 
     def close(self) -> None:
         """Closes the connections of an engine that we made. Later use opens new ones."""
-        with self._reader_turn:
-            if self._reader is not None:
-                self._reader.close()
-                self._reader = None
+        self._reader.close()
+        self._writer.close()
         if self._owned:
             self._engine.dispose()
 
@@ -76,10 +74,8 @@ class Database:
                 if self.is_own_file:
                     _set_busy_timeout(connection.connection, self._wait_seconds())
                 yield connection
-        except (SQLAlchemyError, sqlite3.Error, OSError, OverflowError) as error:
+        except _FAILURES as error:
             raise self._failed(error, started) from None
-        except JSONDecodeError, ValidationError:
-            raise StoreUnavailable(f"The store at {self.place} has a damaged row. `evict verify` names it.") from None
 
     @contextmanager
     def _turn_to_connect(self) -> Iterator[None]:
@@ -99,8 +95,11 @@ class Database:
 
     def _wait_seconds(self) -> float:
         """For a lock."""
-        seconds = float(str(self._engine.url.query.get("timeout", engines.LOCK_WAIT_SECONDS)))
-        return min(seconds, self._health.brief_seconds) if is_brief.get() else seconds
+        return self._brief_seconds if is_brief.get() else self._lock_seconds
+
+    @property
+    def _brief_seconds(self) -> float:
+        return min(self._lock_seconds, self._health.brief_seconds)
 
     def _probe(self) -> None:
         with self.connect():
@@ -136,12 +135,12 @@ class Database:
     @contextmanager
     def _turn_to_write(self) -> Iterator[None]:
         """SQLite has one writer, and the rest poll with growing sleeps. Threads that queue here go on at once."""
-        queued = self.is_sqlite and self._writer_turn.acquire(timeout=self._wait_seconds())
+        queued = self.is_sqlite and self._writer.turn.acquire(timeout=self._wait_seconds())
         try:
             yield
         finally:
             if queued:
-                self._writer_turn.release()
+                self._writer.turn.release()
 
     def read_one(self, statement: direct.Statement, values: Json) -> direct.Rows:
         """Briefly, outside a transaction. On a file of our own, a connection is kept for this, to spare the pool."""
@@ -150,15 +149,37 @@ class Database:
                 return direct.run(connection, statement, values)
         started = time.monotonic()
         try:
-            with self._gate, self._reader_turn:
-                self._reader = self._reader or self._engine.raw_connection()
-                _set_busy_timeout(self._reader, self._health.brief_seconds)
-                return direct.run_on_driver(cast(sqlite3.Connection, self._reader.dbapi_connection), statement, values)
-        except (SQLAlchemyError, sqlite3.Error) as error:
+            with self._gate, self._reader.turn:
+                return direct.run(self._reader.driver(self._brief_seconds), statement, values)
+        except _FAILURES as error:
+            raise self._failed(error, started) from None
+
+    @contextmanager
+    def write_directly(self) -> Iterator[direct.Target]:
+        """`write(durable=False)` for what every model call writes, with `direct.run` alone. It too spares the pool."""
+        if not self.is_own_file:
+            with self.write(durable=False) as connection:
+                yield connection
+            return
+        started, seconds = time.monotonic(), self._lock_seconds if is_brief.get() is False else self._brief_seconds
+        try:
+            with self._gate:
+                if not self._writer.turn.acquire(timeout=seconds):
+                    raise sqlite3.OperationalError("database is locked")
+                try:
+                    with self._writer.driver(seconds) as driver:
+                        driver.execute("BEGIN IMMEDIATE")
+                        yield driver
+                finally:
+                    self._writer.turn.release()
+            self._health.is_locked = False
+        except _FAILURES as error:
             raise self._failed(error, started) from None
 
     def _failed(self, error: Exception, started: float) -> StoreUnavailable:
         """A failure that came at once costs the next caller nothing, so only a slow one is remembered."""
+        if isinstance(error, JSONDecodeError | ValidationError):
+            return StoreUnavailable(f"The store at {self.place} has a damaged row. `evict verify` names it.")
         unavailable = self._unavailable(error)
         if time.monotonic() - started > patience.BRIEF_SECONDS / 2:
             # An error that the server itself sent has a SQLSTATE.
@@ -173,6 +194,27 @@ class Database:
         cause = error.orig if isinstance(error, StatementError) else error
         reason = str(cause).strip().partition("\n")[0].rstrip(".")
         return StoreUnavailable(f"The store at {self.place} is unavailable: {reason}.")
+
+
+class _Kept:
+    """A connection to a SQLite file of our own, for one thread at a time. Its commits do not wait for the disk."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self.turn = engine, threading.Lock()
+        self._pooled: PoolProxiedConnection | None = None
+
+    def driver(self, busy_seconds: float) -> sqlite3.Connection:
+        if self._pooled is None:
+            self._pooled = self._engine.raw_connection()
+            self._pooled.cursor().execute("PRAGMA synchronous = NORMAL")
+        _set_busy_timeout(self._pooled, busy_seconds)
+        return cast(sqlite3.Connection, self._pooled.dbapi_connection)
+
+    def close(self) -> None:
+        with self.turn:
+            if self._pooled is not None:
+                self._pooled.close()
+                self._pooled = None
 
 
 @contextmanager

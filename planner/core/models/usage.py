@@ -61,7 +61,8 @@ _NAMES = {
     "searches": ("server_tool_use.web_search_requests", "details.web_search_requests"),
     "fetches": ("server_tool_use.web_fetch_requests",),
 }
-_TOKEN_FIGURES = ("whole_input", "input", "output")
+_PATHS = [(figure, name, name.partition(".")[0]) for figure, names in _NAMES.items() for name in names]
+_TOKEN_NAMES = (*_NAMES["whole_input"], *_NAMES["input"], *_NAMES["output"])
 # Inner calls that tell nothing of the agent's own window.
 _SIDE_CALLS = ("compaction", "advisor_message")
 
@@ -97,12 +98,13 @@ def read_usage(source: object) -> Usage | None:
         return checked.model_copy(update={"context_tokens": source.context_tokens})
     stream = StreamUsage()
     for event in source if isinstance(source, list | tuple) else (source,):
-        if _bill_in(event) is None and not _comes_without_usage(event):
+        bill = _bill_in(event)
+        if bill is None and not _comes_without_usage(event):
             raise InvalidSettings(
                 f"Found no token counts in this {type(event).__name__}. "
                 "Pass the provider's response, its usage, or a list of its stream's events."
             )
-        stream.add(event)
+        stream.add(bill)
     return stream.usage
 
 
@@ -154,7 +156,7 @@ def _bill_in(source: object, depth: int = 0) -> object:
     if source is None or depth > _MAX_DEPTH:
         return None
     get = _getter(source)
-    if any(get(name) is not None for figure in _TOKEN_FIGURES for name in _NAMES[figure]):
+    if any(get(name) is not None for name in _TOKEN_NAMES):
         return source
     bills = (_bill_in(get(holder), depth + 1) for holder in _HOLDERS)
     return next((bill for bill in bills if bill is not None), None)
@@ -164,15 +166,13 @@ def _figures(bill: object) -> dict[str, int]:
     """Zeros are left out: servers pad with them the fields and the events that carry no figure."""
     figures: dict[str, int] = {}
     get = _getter(bill)
-    for figure, names in _NAMES.items():
-        for name in names:
-            count = _at(get, name)
-            if count is None or figure in figures:
-                continue
-            if type(count) not in (int, float) or not 0 <= count <= _MAX_TOKENS or count % 1:
-                raise InvalidSettings(f"The usage's {name} must be a whole number from 0 to {_MAX_TOKENS:,}.")
-            if count:
-                figures[figure] = int(count)
+    for figure, name, first_step in _PATHS:
+        if figure in figures or get(first_step) is None or (count := _at(get, name)) is None:
+            continue
+        if type(count) not in (int, float) or not 0 <= count <= _MAX_TOKENS or count % 1:
+            raise InvalidSettings(f"The usage's {name} must be a whole number from 0 to {_MAX_TOKENS:,}.")
+        if count:
+            figures[figure] = int(count)
     for write in _listed(get("cacheDetails")):  # Bedrock lists its writes by lifetime
         if _field(write, "ttl") == "1h":
             figures["write_hour"] = _usage(_figures(write)).input_tokens
