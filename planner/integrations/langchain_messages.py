@@ -2,8 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache
-from operator import itemgetter
 
 from langchain_core.messages import (
     AIMessage,
@@ -21,25 +19,16 @@ from eviction_planner.integrations import chat
 from eviction_planner.integrations.langchain_blocks import to_block, to_calls
 from eviction_planner.schemas.base import Json
 
-_of_a_result = itemgetter("content", "tool_call_id", "status")
-
 
 def fields(message: AnyMessage) -> object:
     """All that `to_dict` reads. Artifacts and metadata are never sent, and may be large."""
-    kind = _kind_of(type(message))
-    if kind is AIMessage:
-        own = vars(message)
+    own = message.__dict__  # several times as quick as `isinstance` and attributes are with Pydantic's classes
+    if "tool_call_id" in own:
+        return own["content"], own["tool_call_id"], own["status"]
+    if "invalid_tool_calls" in own:
         reasoning = own["additional_kwargs"].get("reasoning_content")
         return own["content"], own["tool_calls"], own["invalid_tool_calls"], reasoning
-    if kind is ToolMessage:
-        return _of_a_result(vars(message))
-    return message.content, message.role if isinstance(message, ChatMessage) else message.type
-
-
-@cache
-def _kind_of(kind: type) -> type:
-    """`isinstance` is slow for Pydantic's classes, and would run for every message at every call."""
-    return next((each for each in (AIMessage, ToolMessage) if issubclass(kind, each)), kind)
+    return own["content"], own["type"], own.get("role")
 
 
 def blocks_of(message: BaseMessage) -> Sequence[str | Json]:

@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from operator import attrgetter
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
@@ -42,17 +43,14 @@ class Mirror[Source]:
         """One dict for each message."""
         with self._lock:
             known = self._tasks.get(task_id) or _Reflection([], [], [])
-        current = list(map(self._fields, messages))
-        count = min(len(current), len(known.snapshots))
+        count = min(len(messages), len(known.snapshots))
         snapshots, dicts, sizes_bytes = known.snapshots[:count], known.dicts[:count], known.sizes_bytes[:count]
-        edited = []
-        if current[:count] != snapshots:
-            edited = [index for index in range(count) if current[index] != snapshots[index]]
-        elif len(current) == len(known.snapshots):
+        edited = [*compress(range(count), map(ne, map(self._fields, messages), snapshots, strict=False))]
+        if not edited and len(messages) == len(known.snapshots):
             return dicts
-        for index in (*edited, *range(count, len(current))):
+        for index in (*edited, *range(count, len(messages))):
             converted, place = Sealed(self._convert(messages[index])), slice(index, index + 1)
-            snapshots[place], dicts[place] = [deepcopy(current[index])], [converted]
+            snapshots[place], dicts[place] = [deepcopy(self._fields(messages[index]))], [converted]
             sizes_bytes[place] = [_OVERHEAD_BYTES + _characters(converted)]
         updated = _Reflection(snapshots, dicts, sizes_bytes, _OVERHEAD_BYTES + sum(sizes_bytes))
         with self._lock:

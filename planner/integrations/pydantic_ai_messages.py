@@ -33,13 +33,14 @@ class Units:
         """For each unit, the index of its message."""
         self._recorders: set[int] = set()
         """The requests that hold a record."""
+        units, holders = self.units, self._holders
         for index, message in enumerate(messages):
-            if message.kind == "response":
-                self.units.append(message)
-                self._holders.append(index)
-            elif len(message.parts) == 1 and type(message.parts[0]) is ai.ToolReturnPart:  # nearly every request
-                self.units.append(message.parts[0])
-                self._holders.append(index)
+            if type(message) is ai.ModelResponse or message.kind == "response":
+                units.append(message)
+                holders.append(index)
+            elif len(parts := message.parts) == 1 and type(parts[0]) is ai.ToolReturnPart:  # nearly every request
+                units.append(parts[0])
+                holders.append(index)
             else:
                 self._add_request(message, index)
 
@@ -127,12 +128,14 @@ def fields(unit: Any) -> object:
     kind = type(unit)
     if kind is ai.ToolReturnPart:
         return unit.content, unit.tool_call_id, unit.outcome
+    if kind is ai.ModelResponse:
+        if len(unit.parts) != 1:
+            return [*map(fields, unit.parts)]
+        kind = type(unit := unit.parts[0])
     if kind is ai.ToolCallPart:
         return unit.args, unit.tool_call_id, unit.tool_name
     if kind is ai.TextPart:
         return unit.content
-    if kind is ai.ModelResponse:
-        return fields(unit.parts[0]) if len(unit.parts) == 1 else [*map(fields, unit.parts)]
     return kind, vars(unit)
 
 
