@@ -4,13 +4,13 @@
 
 A synthetic tool loop grows by one round at each call, and the model answers at once. Until the model is called, an
 adapter converts, fits and maps back, which is the job of `trim_messages` (with its fastest counter). Afterwards it also
-logs the usage. It needs the `dev` extra.
+logs the usage. Each is compared with `trim_messages` on input of its kind: the same objects at every call, or JSON that
+a proxy has just parsed. It needs the `dev` extra.
 """
 
 import asyncio
 import json
 import logging
-import operator
 import os
 import random
 import statistics
@@ -33,7 +33,8 @@ TASK_ID = "benchmark"
 TASK = "Find out why the nightly export fails."
 INSTRUCTIONS = "You are an operations agent."
 TIMED_CALLS = 40
-WINDOWS_TOKENS = {"over the mark, so both cut": 128_000, "under the mark, so neither cuts": 256_000}
+WINDOWS = {"over the mark, so both cut": 0.85, "under the mark, so neither cuts": 1.7}
+"""As multiples of the history."""
 _WORDS = "export job row table batch retry queue worker lock commit index shard failed wrote read took waited".split()  # noqa: SIM905
 
 Bill = Callable[[int], int]
@@ -85,7 +86,7 @@ def _langchain_history() -> tuple[list[Any], Callable[[Round], None]]:
     return messages, add
 
 
-def _parsed_history() -> tuple[list[Json], Callable[[Round], None]]:
+def _chat_history(*, parsed: bool) -> tuple[list[Json], Callable[[Round], None]]:
     messages: list[Json] = [{"role": "user", "content": TASK}]
 
     def add(step: Round) -> None:
@@ -93,7 +94,8 @@ def _parsed_history() -> tuple[list[Json], Callable[[Round], None]]:
         call = {"id": step.call_id, "type": "function", "function": function}
         messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": step.call_id, "content": step.result})
-        messages[:] = json.loads(json.dumps(messages))  # the proxy parses each request
+        if parsed:
+            messages[:] = json.loads(json.dumps(messages))
 
     return messages, add
 
@@ -114,8 +116,7 @@ def trim_messages(planner: Planner, bill: Bill) -> Subject:
 
 
 def trim_parsed(planner: Planner, bill: Bill) -> Subject:
-    """`trim_messages` on the input that LiteLLM's callback gets."""
-    return _trimming(planner, bill, *_parsed_history())
+    return _trimming(planner, bill, *_chat_history(parsed=True))
 
 
 def langchain(planner: Planner, bill: Bill) -> Subject:
@@ -200,12 +201,12 @@ def openai_agents(planner: Planner, bill: Bill) -> Subject:
     return Subject(add, lambda: model.get_response(INSTRUCTIONS, items, settings, tools, None, [], None))
 
 
-def litellm(planner: Planner, bill: Bill) -> Subject:
+def litellm(planner: Planner, bill: Bill, *, parsed: bool = False) -> Subject:
     from litellm.types.utils import CallTypes
 
     from eviction_planner.integrations.litellm import EvictionCallback
 
-    messages, add = _parsed_history()
+    messages, add = _chat_history(parsed=parsed)
     callback, tools = EvictionCallback(planner), [planner.recall_tool()]
 
     async def call() -> None:
@@ -219,10 +220,22 @@ def litellm(planner: Planner, bill: Bill) -> Subject:
     return Subject(add, call)
 
 
-async def measure(make: Callable[[Planner, Bill], Subject], steps: list[Round], window_tokens: int) -> Timing:
+def litellm_proxy(planner: Planner, bill: Bill) -> Subject:
+    return litellm(planner, bill, parsed=True)
+
+
+Make = Callable[[Planner, Bill], Subject]
+GROUPS: list[list[Make]] = [
+    [trim_messages, langchain, openai_agents, pydantic_ai, litellm],
+    [trim_parsed, litellm_proxy],
+]
+"""The first of each is its baseline."""
+
+
+async def measure(make: Make, steps: list[Round], window_tokens: int) -> Timing:
     """Medians of the run's last calls. The one before them reads the whole history, and is left out."""
     tokens_per_message = steps[-1].history_tokens // (2 * len(steps))
-    starts, arrivals, ends = [], [], []
+    arrivals, timings = [], []
 
     def bill(message_count: int) -> int:
         arrivals.append(time.perf_counter())
@@ -233,16 +246,17 @@ async def measure(make: Callable[[Planner, Bill], Subject], steps: list[Round], 
         Planner(MODEL, context_limit=window_tokens, store=f"sqlite:///{folder}/store.db") as planner,
     ):
         subject = make(planner, bill)
-        for step in steps[: -TIMED_CALLS - 1]:
+        # Its own text, or it would find the others' counts in the tokenizer's cache.
+        steps = [step._replace(result=f"{make.__name__} {step.result}") for step in steps]
+        for step in steps[:-TIMED_CALLS]:
             subject.add(step)
-        for step in steps[-TIMED_CALLS - 1 :]:
+        await subject.call()
+        for step in steps[-TIMED_CALLS:]:
             subject.add(step)
-            starts.append(time.perf_counter())
+            started = time.perf_counter()
             await subject.call()
-            ends.append(time.perf_counter())
-    return Timing(
-        *(1000 * statistics.median([*map(operator.sub, each, starts, strict=False)][1:]) for each in (arrivals, ends))
-    )
+            timings.append(Timing(1000 * (arrivals[-1] - started), 1000 * (time.perf_counter() - started)))
+    return Timing(*map(statistics.median, zip(*timings, strict=True)))
 
 
 def main(history_tokens: int = 150_000) -> None:
@@ -250,15 +264,14 @@ def main(history_tokens: int = 150_000) -> None:
     logging.getLogger("eviction_planner").setLevel(logging.ERROR)  # it warns that the stand-in model caches nothing
     steps = list(takewhile(lambda step: step.history_tokens <= history_tokens, rounds()))
     print(f"{steps[-1].history_tokens:,} tokens in {len(steps)} rounds; medians of the last {TIMED_CALLS} calls")
-    for case, window_tokens in WINDOWS_TOKENS.items():
-        print(f"\nA window of {window_tokens:,} tokens ({case})")
+    for case, times in WINDOWS.items():
+        print(f"\nA window of {int(times * history_tokens):,} tokens ({case})")
         print(f"{'':14}{'until the model is called':>28}{'with its usage logged':>28}")
-        baseline = None
-        for make in (trim_messages, langchain, openai_agents, pydantic_ai, litellm, trim_parsed):
-            timing = asyncio.run(measure(make, steps, window_tokens))
-            baseline = baseline or timing.until_model_ms
-            cells = (f"{each:.2f} ms, {baseline / each:.1f}x as fast" for each in timing)
-            print(f"{make.__name__:14}" + "".join(f"{cell:>28}" for cell in cells))
+        for group in GROUPS:
+            timings = [asyncio.run(measure(make, steps, int(times * history_tokens))) for make in group]
+            for make, timing in zip(group, timings, strict=True):
+                cells = (f"{each:.2f} ms, {timings[0].until_model_ms / each:.1f}x as fast" for each in timing)
+                print(f"{make.__name__:14}" + "".join(f"{cell:>28}" for cell in cells))
 
 
 if __name__ == "__main__":
