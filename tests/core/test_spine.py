@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from eviction_planner.core.digest import quoting
+from eviction_planner.schemas.digest import Passage
 from support.harness import text_of
 from support.histories import MODELS, image_part, png, prose, text_part, tool_round, user
 from support.scorer import ScriptedScorer, plan
@@ -56,6 +58,35 @@ def test_a_change_that_failed_deep_inside_its_result_says_so(agent, wrap):
     agent.calls("update_shift", {"shift": "S-31"}, wrap(json.dumps(reply)))
     *_, sent = agent.after_each_cut()
     assert in_order(sent, "S-31", 'result": "error')
+
+
+PATH = "/srv/rota/wards/seven/march-nights.yaml"
+
+
+@pytest.mark.parametrize(
+    ("result", "flag"),
+    [
+        (json.dumps({"path": PATH, "trace": "t " * 150, "isError": True}), 'isError": true'),
+        (f"Writing {PATH}\n{prose('log', 60)}\nexit code 3", "exit code 3"),
+    ],
+    ids=["record", "last line"],
+)
+def test_a_failure_shows_though_the_result_opens_with_the_target_and_hides_no_earlier_success(
+    planner_for, result, flag
+):
+    agent = Agent(planner_for())
+    agent.calls("write_file", {"path": PATH, "content": prose("one", 5)}, "Saved as revision R-41.")
+    agent.calls("write_file", {"path": PATH, "content": prose("two", 5)}, result)
+    *_, sent = agent.after_each_cut()
+    assert in_order(sent, "R-41", flag)
+
+
+def test_a_line_of_a_file_is_not_taken_for_the_failure_of_its_edit():
+    listing = "".join(f"\n    {number}→    success: false" for number in range(10, 30))
+    text = f"The file {PATH} has been updated. Here is a part of it, with line numbers:{listing}"
+    shown = quoting.ending(Passage(2, 1, 0, len(text), "result", "edit", text), PATH)
+    assert "updated" in shown[-1].text
+    assert not any("false" in each.text for each in shown)
 
 
 def test_a_failing_exit_code_stays_though_a_harness_puts_its_own_lines_first(planner_for):

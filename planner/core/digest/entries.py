@@ -58,11 +58,12 @@ class Entries:
             effect = effect_of(step.call.tool, step.call.text, self._settings)
             if effect < Effect.WRITES and item not in self._stubs:
                 self.look_ups.setdefault(item, {})[_key(step.call.tool, step.call.text)] = len(step.result.text)
-            if kind := self._kind(item, step, effect):
-                yield self._of_step(kind, step, is_guess=kind == "change" and effect == Effect.UNKNOWN)
+            failed = step.failed
+            if kind := self._kind(item, step, effect, failed=failed):
+                yield self._of_step(kind, step, failed=failed, is_guess=kind == "change" and effect == Effect.UNKNOWN)
 
-    def _kind(self, item: Item, step: Step, effect: Effect) -> EntryKind | None:
-        call, result, failed = step.call, step.result, step.failed
+    def _kind(self, item: Item, step: Step, effect: Effect, *, failed: bool) -> EntryKind | None:
+        call, result = step.call, step.result
         if relays_a_person(call.tool, result.text):
             return "said"
         if effect < Effect.WRITES and not failed and item not in self._stubs and len(result.text) <= _WHOLE_CHARACTERS:
@@ -88,7 +89,7 @@ class Entries:
         length = self._previous.fetched.get(_key(step.call.tool, step.call.text))
         return bool(length and abs(length - len(step.result.text)) <= _SAME_LENGTH_SHARE * length)
 
-    def _of_step(self, kind: EntryKind, step: Step, *, is_guess: bool) -> SpineEntry:
+    def _of_step(self, kind: EntryKind, step: Step, *, failed: bool, is_guess: bool) -> SpineEntry:
         call, result = step.call, step.result
         shown, target = quoting.identity(call)
         shown = shown or [call]
@@ -100,13 +101,14 @@ class Entries:
             ending, identity = [result], [call.text]
         else:
             ending = quoting.ending(result, target)
+            failed = failed or any(quoting.failure_flag(each.text) for each in ending)
         if kind == "open" and _PLANNING_TOOL.search(call.tool):
             target = _own_id(call.text) or _own_id(result.text)
             if _LIST_OF_OBJECTS.search(call.text) or '"plan"' in call.text:  # each call gives all of the list anew
                 shown, identity, target, ending = [call], [], "", []
             elif _CLOSED.search(call.text):
                 kind = "possible_change"
-        key = _key(call.tool, identity, step.failed)
+        key = _key(call.tool, identity, failed)
         note = "failed" if step.is_error else "" if result.text.strip() else "no output"
         return self._entry(kind, key, [*shown, *ending], target=target, ending=note, is_guess=is_guess)
 

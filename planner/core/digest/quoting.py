@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from itertools import groupby, islice, takewhile
+from itertools import chain, groupby, islice, takewhile
 
+from eviction_planner.core.digest.terms import LINE_NUMBER
 from eviction_planner.core.inventory.changes import Effect, command_in, simple_commands
 from eviction_planner.core.inventory.item import FAILING_EXIT
 from eviction_planner.schemas.digest import Passage
@@ -91,18 +92,27 @@ def ending(result: Passage, target: str) -> list[Passage]:
     named = (
         text.find(target, 0, _WHOLE_RESULT_CHARACTERS + len(target)) if len(target) > 2 * _LEAST_GAP_CHARACTERS else -1
     )
+    spans = [flag] if (flag := failure_flag(text)) else []
     if named >= 0:  # the call has just said it
         after = named + len(target)
-        return parts(result, [(start, named), (after, min(opening_end(text, 40, after), len(text)))])
+        return parts(result, [*spans, (start, named), (after, min(opening_end(text, 40, after), len(text)))])
     if len(text) - start <= _WHOLE_RESULT_CHARACTERS:
         return parts(result, [(start, len(text))])
-    spans = [flag.span() for flag in islice(_FAILURE_FLAG.finditer(text, 0, _FLAGGED_CHARACTERS), 1)]
     if _RECORD.match(text, start):
         return parts(result, [*spans, *_record_spans(text, start)])
     spans.append((start, opening_end(text, _RESULT_END_CHARACTERS, start)))
     if 0 < len(text) - (last := text.rfind("\n") + 1) <= _WHOLE_RESULT_CHARACTERS and text[last:].strip("<>/}] \t"):
         spans.append((last, len(text)))
     return parts(result, spans)
+
+
+def failure_flag(result: str) -> Span | None:
+    """Near the start or at the very end, and not in the numbered lines of a file that the result shows."""
+    tail = max(len(result) - _WHOLE_RESULT_CHARACTERS, 0)
+    for flag in chain(_FAILURE_FLAG.finditer(result, 0, _FLAGGED_CHARACTERS), _FAILURE_FLAG.finditer(result, tail)):
+        if not LINE_NUMBER.match(result, max(result.rfind("\n", 0, flag.start()), 0)):
+            return flag.span()
+    return None
 
 
 def _record_spans(text: str, start: int) -> list[Span]:

@@ -28,7 +28,7 @@ _LAYOUT = b" \t\r\\\"'`"
 _ESCAPE = r"\\u(?!0000)[0-9a-fA-F]{4}"
 _ESCAPES = re.compile(f"{_ESCAPE}(?:{_ESCAPE})*+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_LINE_NUMBER = re.compile(r"\n(?: ++[0-9]++|[0-9]{1,4}+)[\t→]")  # a longer one at the margin is a row's id
+LINE_NUMBER = re.compile(r"\n(?: ++[0-9]++|[0-9]{1,4}+)[\t→]")  # a longer one at the margin is a row's id
 _CLASSES = bytes(
     ord("a" if c > 127 or chr(c).islower() else "A" if chr(c).isupper() else "9" if chr(c).isdigit() else chr(c))
     for c in range(256)
@@ -164,4 +164,4 @@ def _plain(text: str) -> str:
     if "\\" in text:
         text = text.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
         text = _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), text)
-    return _LINE_NUMBER.sub("\n", _COLOUR.sub("", text))
+    return LINE_NUMBER.sub("\n", _COLOUR.sub("", text))
