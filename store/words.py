@@ -9,6 +9,7 @@ from eviction_planner.schemas.digest import Passage
 
 CHUNK_CHARACTERS = 1000
 _BREAKS = ("\n", "\\n", "},", ". ", "。", ", ", " ", ",")
+_SAMPLE_CHARACTERS = 1_009
 _LONGEST_WORD = 500  # PostgreSQL refuses a word of more than 2,046 bytes
 
 # Lowers ASCII letters and blanks ASCII punctuation. This is several times faster than a regular expression.
@@ -36,6 +37,12 @@ def words_of(text: str) -> set[str]:
         words.update("_".join([word for word in words if "_" in word]).split("_"))
         words.discard("")
     return words
+
+
+def is_mostly_unspaced(text: str) -> bool:
+    """By a sample from all over it."""
+    sample = text[:: 1 + len(text) // _SAMPLE_CHARACTERS]
+    return 2 * len(re.findall(f"[{_UNSPACED}]", sample)) > len(sample)
 
 
 def spellings_of(text: str) -> set[str]:

@@ -16,6 +16,7 @@ from eviction_planner.core.digest.terms import Kind, Vocabulary
 from eviction_planner.core.inventory.item import Item
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.digest import Digest, Passage, Voice, item_id_at
+from eviction_planner.store.words import is_mostly_unspaced
 
 AGENT_VOICES: tuple[Voice, ...] = ("agent", "call")
 
@@ -198,8 +199,9 @@ class Evidence:
 
 def _ends(passage: Passage) -> list[Passage]:
     text = passage.text
-    is_unspaced = not text.isascii() and len(text.encode(errors="replace")) > 2 * len(text)
-    end = _END_CHARACTERS // (_UNSPACED_WEIGHT if is_unspaced else 1)
+    end = _END_CHARACTERS // _UNSPACED_WEIGHT
+    if len(text) > 2 * end and not is_mostly_unspaced(text):
+        end = _END_CHARACTERS
     if (tail := len(text) - end) <= end:
         return [passage]
     return [passage._replace(text=text[:end]), passage._replace(start=tail, text=text[tail:])]

@@ -254,6 +254,12 @@ def test_a_long_chain_of_updates_does_not_keep_its_early_lines_out():
     assert "cur_1500x" in text
 
 
+def test_a_long_text_in_a_spaced_script_offers_its_middle_too():
+    half = "गाड़ी समय पर गोदाम से निकल गई और सब कुछ ठीक रहा\n" * 3_000
+    text = shown(history(step("dump", f"{half}TCK-5005 रद्द\n{half}"), task="Follow TCK-5005."), 4000)
+    assert "TCK-5005 रद्द" in text
+
+
 def test_a_text_that_no_window_holds_offers_both_its_ends():
     giant = (
         "it began with ticket TCK-1001 at dawn\n" + ("x" * 99 + "\n") * 45_000 + "it ended with ticket TCK-9009 late\n"
