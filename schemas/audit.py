@@ -22,6 +22,8 @@ class TaskState(NamedTuple):
     """By their ids in the log, oldest first."""
     windows: dict[int, tuple[str, int]] = {}
     """By cut, the model and the window that it was made for. A reviewed cut holds for any, and is left out."""
+    hidden: frozenset[int] = frozenset()
+    """The shadow cuts that the rest leaves out."""
 
 
 class OriginalRequest(NamedTuple):

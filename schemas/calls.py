@@ -121,3 +121,5 @@ class Receipt(Frozen):
     image_count: int = 0
     is_partial: bool = False
     """Whether it refers to items that the provider holds, so that our count may be far too low."""
+    shadow: bool = False
+    """Whether the request went out as it came, in shadow mode. The counts are then of that request."""

@@ -64,6 +64,8 @@ class Cut(Frozen):
     fallback_reason: str | None = None
     latency_seconds: float = 0.0
     review_id: str | None = None
+    shadow: bool = False
+    """Whether it was only logged, in shadow mode. No request is ever sent with it."""
 
     @property
     def scorer_cost_usd(self) -> float:

@@ -25,6 +25,10 @@ class RecordedCall(Frozen):
     request_hash: str
     is_shared: bool = False
     """Whether more than one caller may have known the task's id by then."""
+    shadow: bool = False
+    """Whether it went out as it came, in shadow mode."""
+    shadow_cut_id: int | None = None
+    """The cut that enforcing would then have had in force."""
     is_lost: bool = False
     """Whether its request could not be kept until the store was back."""
     steps_missing: int = 0

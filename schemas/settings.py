@@ -49,6 +49,8 @@ class Settings(BaseSettings):
 
     model: str | None = None
     """The agent's model, by its LiteLLM name. A request's own `model` overrides it."""
+    mode: Literal["enforce", "shadow"] = "enforce"
+    """With `shadow`, every request goes out as it came, and cuts are only logged."""
     context_limit: int | None = Field(default=None, gt=0)
     """The window in tokens. Required for a `model` that LiteLLM does not know. Only `model`'s can be raised by it."""
     high_watermark: float = Field(default=0.8, gt=0, le=1)
@@ -153,7 +155,7 @@ class Settings(BaseSettings):
 
     @property
     def has_cap(self) -> bool:
-        return bool(self.max_steps or self.max_run_tokens or self.max_run_cost)
+        return bool(self.max_steps or self.max_run_tokens or self.max_run_cost) and self.mode == "enforce"
 
     @field_validator("pin_tools", "write_tools", "read_tools", "watch_words", "allowed_hosts", mode="before")
     @classmethod

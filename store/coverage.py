@@ -40,6 +40,10 @@ VERSIONS[2] = VERSIONS[1] | {
     ),
     "eviction_texts": ("task_id", "hash", "request_id", "text"),
 }
+VERSIONS[3] = VERSIONS[2] | {
+    "eviction_cuts": (*VERSIONS[2]["eviction_cuts"], "shadow"),
+    "eviction_requests": (*VERSIONS[2]["eviction_requests"], "shadow", "shadow_cut_id"),
+}
 
 WORKING_STATE: Coverage = {
     # These can change after the decision has joined the chain. The cut's own `review_id` is the chained record.

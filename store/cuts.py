@@ -136,6 +136,10 @@ def windows(connection: Connection, task_id: str) -> dict[int, tuple[str, int]]:
     return {cut_id: (model, window_tokens) for cut_id, model, window_tokens in connection.execute(query)}
 
 
+def shadow_ids(connection: Connection, task_id: str) -> frozenset[int]:
+    return frozenset(connection.scalars(select(cuts.c.id).where(cuts.c.task_id == task_id, cuts.c.shadow)))
+
+
 def _cut_row(record: CutRecord) -> Json:
     cut, fingerprint = record.cut, record.fingerprint or record.recall
     row = cut.model_dump(exclude={"id", "events"})
@@ -223,7 +227,7 @@ def _cut(row: AnyRow, held: list[Event]) -> Cut:
     values = {name: value for name, value in row._mapping.items() if name in Cut.model_fields}
     for name in _ATTEMPTS:
         values[name] = [documents.upgraded("attempt", each) for each in json.loads(values[name])]
-    return Cut.model_validate(values | {"events": held})
+    return Cut.model_validate(values | {"events": held, "shadow": bool(row.shadow)})
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,9 @@
 """The one door to the store. Each method is one transaction, and every failure is `StoreUnavailable`."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Self, Unpack
 
 from sqlalchemy import Engine
@@ -36,22 +38,34 @@ from eviction_planner.store.cuts import CutFilter, ItemEvent
 from eviction_planner.store.transactions import Database
 from eviction_planner.store.words import joined
 
+logger = logging.getLogger("eviction_planner")
+
 
 class Store:
     """Safe to share between threads. A caller's own engine is neither reconfigured nor disposed of."""
 
-    def __init__(self, target: str | Engine | None = None, *, must_exist: bool = False) -> None:
-        self._database = Database(target)
+    def __init__(
+        self, target: str | Engine | None = None, *, must_exist: bool = False, may_be_down: bool = False
+    ) -> None:
+        self._unprepared = Database(target)
         try:
             if must_exist:
-                schema.check_exists(self._database)
-            schema.prepare(self._database)
-        except StoreUnavailable:
+                schema.check_exists(self._unprepared)
+            self._database = self._prepared()
+        except StoreUnavailable as error:
             self.close()
-            raise
+            if not may_be_down:
+                raise
+            logger.warning("Nothing is logged until the store can be opened. %s", error)
+
+    def _prepared(self) -> Database:
+        schema.prepare(self._unprepared)
+        return self._unprepared
+
+    _database = cached_property(_prepared)  # until it has once been opened, each use tries again
 
     def close(self) -> None:
-        self._database.close()
+        self._unprepared.close()
 
     def __enter__(self) -> Self:
         return self
@@ -67,15 +81,20 @@ class Store:
         """The one read of an ordinary model call."""
         return tasks.read(self._database, task_id)
 
-    def state(self, task_id: str) -> TaskState:
+    def state(self, task_id: str, *, shadow: bool = False) -> TaskState:
+        """Only shadow mode sees shadow cuts, and it sees no reviews."""
         with self._database.read() as connection:
             task = tasks.get(connection, task_id)
             if task is None:
                 return TaskState(None, {}, frozenset(), ())
-            waiting = tuple(reviews.unapplied(connection, task_id))
+            waiting = () if shadow else tuple(reviews.unapplied(connection, task_id))
             fingerprints, recalls = cuts.fingerprints(connection, task_id), cuts.recalls(connection, task_id)
             pins, windows = tasks.pinned(connection, task_id), cuts.windows(connection, task_id)
-            return TaskState(task.version, fingerprints, pins, waiting, recalls, windows)
+            hidden = frozenset() if shadow else cuts.shadow_ids(connection, task_id)
+            for cut_id in hidden:
+                fingerprints.pop(cut_id, None)
+                recalls.pop(cut_id, None)
+            return TaskState(task.version, fingerprints, pins, waiting, recalls, windows, hidden)
 
     def tasks(
         self,

@@ -145,7 +145,7 @@ def _calls(connection: Connection, task_id: str, rows: Iterable[AnyRow]) -> list
     missing = {step: step - before - 1 for before, step in zip([0, *steps], steps, strict=False)}
     return [
         RecordedCall(
-            **{name: getattr(row, name) for name in FACTS},
+            **{name: getattr(row, name) for name in FACTS} | {"shadow": bool(row.shadow)},
             is_lost=row.fields is None,
             steps_missing=missing.pop(row.step, 0),
             bill=bills.get(row.id),

@@ -148,6 +148,7 @@ cuts = Table(
     _column("review_id", AnyText, nullable=True),
     _column("parent_id", BigInteger, nullable=True),
     _column("link", Text, nullable=True),
+    _column("shadow", Boolean, nullable=True),
     Index("eviction_cuts_by_task", "task_id", "id"),
     # The chain and running planners know a cut by its id, so a purged cut's id is never given again.
     sqlite_autoincrement=True,
@@ -231,6 +232,8 @@ requests = Table(
     _column("sent", Text, nullable=True),
     _column("history", Text, nullable=True),
     _column("archived", BigInteger, nullable=True),
+    _column("shadow", Boolean, nullable=True),
+    _column("shadow_cut_id", BigInteger, nullable=True),
     Index("eviction_requests_by_task", "task_id", "number", unique=True),
     sqlite_autoincrement=True,  # as for cuts
 )

@@ -1,12 +1,17 @@
 """What `Planner.fit` returns."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from eviction_planner.core.task.billing import Billing
 from eviction_planner.schemas.base import FormatName, Json
 from eviction_planner.schemas.calls import Call, Receipt
 from eviction_planner.schemas.cuts import Cut
+
+
+class Bills(Protocol):
+    def record_usage(self, receipt: Receipt, source: object, model: str | None = None) -> Call: ...
+
+    def overflowed(self, receipt: Receipt, error: object) -> bool: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +26,9 @@ class Fit:
     origins: list[int | None] = field(repr=False)
     """For each message, its index among those passed in. None for a message that the planner added."""
     receipt: Receipt
-    _billing: Billing = field(repr=False)
+    _billing: Bills = field(repr=False)
     call: int | None = None
-    """Its number in the record. None without `record=True`, and while the store is unavailable."""
+    """Its number in the record. None without `record=True`, in shadow mode, and while the store is unavailable."""
 
     @property
     def tokens(self) -> int:

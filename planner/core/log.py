@@ -30,6 +30,8 @@ class AuditLog:
         proposal = proposal_of(result, delta)
         fingerprint = proposal.record.fingerprint
         assert fingerprint, "only a plan has none"
+        if task.sees_shadow_cuts:  # it never applies, so there is nothing for a person to review
+            return self._add(_as_shadow(proposal.record), task.state.version)
         if not self._approval.is_needed(task, delta, fingerprint.anchor):
             return self._write(proposal.record, result.results, task.state.version)
         seen = task.branch.original.through_results(fingerprint.anchor)
@@ -38,7 +40,7 @@ class AuditLog:
         return None
 
     def write_recall(self, task: Task, record: CutRecord) -> Cut | None:
-        return self._store.add_cut(record, version=task.state.version)
+        return self._store.add_cut(_as_shadow(record) if task.sees_shadow_cuts else record, version=task.state.version)
 
     def write_approved(self, review: Review, version: str | None, call: int | None = None) -> Cut | None:
         """The proposal exactly as it was approved. `call` is the number of the first one that gets it."""
@@ -94,3 +96,7 @@ class AuditLog:
                 span.set_attributes(telemetry.attributes_of(cut))
                 telemetry.observer.get().logged(cut)
             return cut
+
+
+def _as_shadow(record: CutRecord) -> CutRecord:
+    return record.model_copy(update={"cut": record.cut.model_copy(update={"shadow": True})})

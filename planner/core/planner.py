@@ -14,15 +14,13 @@ from sqlalchemy import Engine
 
 from eviction_planner.core import recall, telemetry, watch
 from eviction_planner.core.ahead.jobs import Jobs
-from eviction_planner.core.ahead.schedule import ScorerIsBusy, Visit
+from eviction_planner.core.ahead.schedule import Visit
 from eviction_planner.core.continuation import LEAST_OUTPUT_TOKENS, draft_continuation
 from eviction_planner.core.cut.record import ArchiveDelta
-from eviction_planner.core.fit import Fit, Preview
+from eviction_planner.core.fit import Bills, Fit, Preview
 from eviction_planner.core.fitter import Fitter
 from eviction_planner.core.formats.plain import canonical, hash_of, plain_copy
 from eviction_planner.core.formats.registry import format_named, model_named_in
-from eviction_planner.core.loop import MOST_PASSES, kept_changing
-from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.plan import PlanDraft, read_inventory
 from eviction_planner.core.profiles import Profiles
@@ -32,6 +30,7 @@ from eviction_planner.core.review.reviews import Reviews
 from eviction_planner.core.scoring.custom import check_scorer
 from eviction_planner.core.scoring.scorer import Scorer
 from eviction_planner.core.scoring.session import HistorySession
+from eviction_planner.core.shadow.shadow import Shadow, ShadowBilling
 from eviction_planner.core.task.owners import Owner, users_named_in
 from eviction_planner.core.task.tasks import Task, Tasks, check_task_id
 from eviction_planner.core.task.unsaved import Unsaved
@@ -80,10 +79,13 @@ class Planner:
         self.profiles = profiles = Profiles(self.settings)
         check_scorer(scorer)
         self.harness: str | None = None
-        self.store = Store(store if isinstance(store, Engine) else self.settings.store)
+        only_watches = all(each.mode == "shadow" for each in profiles.all())
+        self.store = Store(store if isinstance(store, Engine) else self.settings.store, may_be_down=only_watches)
         self.reviews = Reviews(self.store, self.settings.watch_words)
         self._unsaved, self._jobs, self._threads = Unsaved(self.store), Jobs(self.store), _Threads()
-        self._tasks = Tasks(self.store, self._unsaved, self.settings.memory_megabytes * 2**20)
+        budget_bytes = self.settings.memory_megabytes * 2**20
+        self._tasks = Tasks(partial(Task, store=self.store, unsaved=self._unsaved), budget_bytes)
+        self.shadow = Shadow(self.store, self._unsaved, budget_bytes)
         self._recorder = Recorder(self.store)
         new_fitter = partial(
             Fitter,
@@ -106,6 +108,13 @@ class Planner:
         """Those that a call with this request's `model` goes by."""
         return self.profiles.of(self._model(request), self.harness).settings
 
+    def is_shadow(self, model: object = None) -> bool:
+        """Whether a call of that model, or else of the planner's own, is in shadow mode."""
+        if not self.profiles.has_shadow:
+            return False
+        name = model if model and isinstance(model, str) else self.settings.model
+        return (self.profiles.of(name, self.harness).settings if name else self.settings).mode == "shadow"
+
     def fit(
         self,
         messages: Sequence[Any],
@@ -127,6 +136,12 @@ class Planner:
         started this one, and `user_id` names the end user if the request does not.
         """
         request = {name: value for name, value in request.items() if name != "tools" or value is not None}
+        if self.profiles.has_shadow and self.is_shadow(model_named_in(request)):
+            with self.shadow.backlog.excusing():
+                model, fitter = self._fitter(name := self._model(request))
+                owner, goal = _owner(parent_task_id, user_id, request), _checked_goal(goal)
+                return self.shadow.fit(fitter, model, name, messages, task_id, format, request, owner, goal, pinned)
+            return self.shadow.unseen(messages, task_id, format, request, self.settings.model)
         name = self._model(request)
 
         def finish(fitter: Fitter, task: Task, visit: Visit) -> Fit:
@@ -146,6 +161,8 @@ class Planner:
         **request: Any,
     ) -> Preview:
         """The messages that `fit` would send, for a provider to count. A cut that is due is made."""
+        if self.is_shadow(model_named_in(request)):
+            return Preview([*messages], None)
 
         def finish(fitter: Fitter, task: Task, visit: Visit) -> Preview:
             fitter.run_loop(task, request, visit)
@@ -164,21 +181,9 @@ class Planner:
         goal: str | None = None,
         pinned: Iterable[int] = (),
     ) -> T:
-        """The task is not locked while the call waits for a scorer."""
-        (model, fitter), visit = self._fitter(self._model(request)), Visit()
-        window_tokens = watch.known_window(facts_for(model), fitter.settings) or 0
-        for _ in range(MOST_PASSES):
-            try:
-                with self._tasks.locked(task_id) as task:
-                    task.goal = _checked_goal(goal)
-                    task.observe(messages, model, request, format, pinned, window_tokens)
-                    task.belong_to(owner)
-                    return finish(fitter, task, visit)
-            except ScorerIsBusy as busy:
-                pinned = ()  # they are stored, and an iterator is spent
-                if busy.preparation:
-                    self._jobs.wait_for(busy.preparation)
-        raise kept_changing(task_id)
+        model, fitter = self._fitter(self._model(request))
+        goal = _checked_goal(goal)
+        return fitter.visit(self._tasks, finish, model, messages, task_id, format, request, owner, goal, pinned)
 
     async def afit(self, messages: Sequence[Any], *, task_id: str, **arguments: Any) -> Fit:
         """`fit`, off the event loop."""
@@ -271,7 +276,7 @@ class Planner:
     def calls(self, task_id: str) -> list[RecordedCall]:
         """Those that `record=True` has stored, oldest first."""
         check_task_id(task_id)
-        self._save()
+        self.catch_up()
         return self.store.recorded_calls(task_id)
 
     def show(self, task_id: str, call: int) -> Json:
@@ -279,15 +284,15 @@ class Planner:
         check_task_id(task_id)
         if type(call) is not int:
             raise InvalidSettings(f"`call` must be a call's number, and is a {type(call).__name__}.")
-        self._save()
+        self.catch_up()
         request: Json = plain_copy(self.store.recorded_request(task_id, call))  # equal values were one object
         return request
 
     def purge(self, task_id: str) -> list[str]:
         """Erase all text stored under this name or id and its sub-agents, or raise `NotFound`. Returns the ids."""
         check_task_id(task_id)
-        self._save()  # or they would bring the task back
-        was_in_memory = self._tasks.forget(task_id)
+        self.catch_up()  # or what waits would bring the task back
+        was_in_memory = self._forget(task_id)
         try:
             task_ids = self.store.tasks_to_purge(task_id)
         except NotFound:
@@ -299,29 +304,43 @@ class Planner:
     def purge_user(self, user_id: str, *, harness: str | None = None) -> list[str]:
         """`purge`, for every task whose requests named this end user, or only for those of one harness."""
         _check_user_id(user_id)
-        self._save()
+        self.catch_up()
         return self.erase(self.store.tasks_of_user(user_id, harness))
 
     def erase(self, task_ids: Iterable[str], *, idle_since: datetime | None = None) -> list[str]:
         """Exactly these stored ids, but for those that were active after `idle_since`. Each purge is logged."""
         erased = [purge.task_id for purge in self.store.purge(task_ids, idle_since=idle_since)]
         for task_id in erased:
-            self._tasks.forget(task_id)
+            self._forget(task_id)
         return erased
+
+    def _forget(self, task_id: str) -> bool:
+        return self._tasks.forget(task_id) | self.shadow.forget(task_id)
 
     def record_usage(self, receipt: Receipt, usage: object, *, model: str | None = None) -> Call:
         """`Fit.record_usage`, from any process. `model` is the one that answered, if it was a fallback."""
         model = model and self.profiles.of(model, self.harness).model
-        return self._fitter(receipt.name or receipt.model)[1].billing.record_usage(receipt, usage, model)
+        return self._bills(receipt).record_usage(receipt, usage, model)
 
     def overflowed(self, receipt: Receipt, error: object) -> bool:
         """`Fit.overflowed`, from any process."""
-        return self._fitter(receipt.name or receipt.model)[1].billing.overflowed(receipt, error)
+        return self._bills(receipt).overflowed(receipt, error)
+
+    def _bills(self, receipt: Receipt) -> Bills:
+        billing = self._fitter(receipt.name or receipt.model)[1].billing
+        return ShadowBilling(self.shadow.backlog, billing) if receipt.shadow else billing
+
+    def catch_up(self) -> None:
+        """Wait until the calls so far are in the store, with their shadow cuts. `close` and the exit do so too."""
+        self.shadow.backlog.catch_up()
+        self._unsaved.save()
+        self._recorder.save()
 
     def close(self) -> None:
+        self.catch_up()
+        self.shadow.backlog.close()
         self._threads.close()
         self._jobs.close()
-        self._unsaved.save()
         self._recorder.close()
         self.store.close()
 
@@ -330,10 +349,6 @@ class Planner:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _save(self) -> None:
-        self._unsaved.save()
-        self._recorder.save()
 
     def _fitter(self, name: str) -> tuple[str, Fitter]:
         """With the model that the name stands for."""

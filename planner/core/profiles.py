@@ -43,6 +43,12 @@ class Profiles:
                 _check_names(f'[{kind}."{name}"]', table, _UPSTREAMS if kind == "models" else set())
         for harness in (None, *settings.harnesses):
             self._check(harness)
+        self.has_shadow = any(each.mode == "shadow" for each in self.all())
+
+    def modes(self, harness: str | None) -> set[str]:
+        """Those that a call of this harness may have, whatever its model."""
+        own = self.settings_of((), harness, None)
+        return {own.mode, *(self.of(name, harness).settings.mode for name in self._base.models)}
 
     def _check(self, harness: str | None) -> None:
         check_template(own := self.settings_of((), harness, None))

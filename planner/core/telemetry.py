@@ -29,6 +29,9 @@ class Observer:
     def billed(self, call: Call) -> None:
         """A model call's usage has been recorded."""
 
+    def passed_over(self) -> None:
+        """Shadow mode has let a call go by without following it."""
+
 
 observer = ContextVar("observer", default=Observer())  # noqa: B039 (it has no state)
 
@@ -56,5 +59,5 @@ def fail(current: trace.Span, error_type: str) -> None:
 
 
 def attributes_of(cut: Cut) -> dict[str, str | int | float]:
-    names = ("id", "kind", "trigger", "strategy", "tokens_before", "tokens_after", "scorer_cost_usd")
+    names = ("id", "kind", "trigger", "strategy", "tokens_before", "tokens_after", "scorer_cost_usd", "shadow")
     return {f"evict.cut.{name}": getattr(cut, name) for name in names} | {"evict.cut.evicted_items": len(cut.evicted)}

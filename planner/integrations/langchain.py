@@ -11,7 +11,7 @@ from eviction_planner.core.fit import Fit
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.recall import RECALL_DESCRIPTION, RECALL_TOOL
-from eviction_planner.integrations import calls, chat
+from eviction_planner.integrations import calls, chat, shadow
 from eviction_planner.integrations.extras import needs_extra
 from eviction_planner.integrations.mirror import Mirror
 from eviction_planner.schemas.base import Json
@@ -44,13 +44,16 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
-        self.tools = [_recall_tool(planner)]
+        self.tools = [_recall_tool(planner)] if shadow.may_enforce(planner) else []
         self._messages = Mirror(planner, langchain_messages.fields, langchain_messages.to_dict)
         self._schemas = Mirror(planner, _tool_fields, _tool_schema)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
+        if shadow.is_shadow(self.planner, lambda: self._described(request)[0]):
+            with self._shown(request := self._without_recall(request)) as call:
+                return _recorded(call, handler(request))
         if _option(request, _CHAINED):
             return handler(request)
         arguments = self._fit_arguments(request)
@@ -68,6 +71,9 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
+        if shadow.is_shadow(self.planner, lambda: self._described(request)[0]):
+            with await self.planner.offload(self._shown, request := self._without_recall(request)) as call:
+                return _recorded(call, await handler(request))
         if _option(request, _CHAINED):
             return await handler(request)
         arguments = self._fit_arguments(request)
@@ -84,13 +90,24 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
         await self.planner.offload(calls.record, self.planner, fit.receipt, *_bill(response))
         return _with_receipt(response, fit.receipt)
 
-    def _fit_arguments(self, request: ModelRequest[Any]) -> Json:
-        execution = _execution(request)
-        task_id, thread_id = _task_id(execution, request.messages), execution.thread_id and str(execution.thread_id)
+    def _without_recall(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        return request.override(tools=[tool for tool in request.tools if all(tool is not own for own in self.tools)])
+
+    def _shown(self, request: ModelRequest[Any]) -> shadow.ShadowCall:
+        call = shadow.ShadowCall(self.planner)
+        return call if _option(request, _CHAINED) else call.show(lambda: self._fit_arguments(request))
+
+    def _described(self, request: ModelRequest[Any]) -> tuple[str | None, int | None]:
+        """The model, and its output limit."""
         # No public method gives every chat model's name, provider and output limit under the same keys.
         described = request.model._get_ls_params(**request.model_settings)
         model = calls.model_name(self.planner, described.get("ls_model_name"), described.get("ls_provider"))
-        max_tokens = described.get("ls_max_tokens")
+        return model, described.get("ls_max_tokens")
+
+    def _fit_arguments(self, request: ModelRequest[Any]) -> Json:
+        execution = _execution(request)
+        task_id, thread_id = _task_id(execution, request.messages), execution.thread_id and str(execution.thread_id)
+        model, max_tokens = self._described(request)
         # ChatAnthropic's default is the most that the model can write, which may be more than the whole context_limit.
         profile = self.planner.profiles.of(model or "", self.planner.harness)
         if profile.settings.context_limit and max_tokens == facts_for(profile.model).max_output_tokens:
@@ -156,6 +173,11 @@ def _with_receipt(response: ModelResponse[Any], receipt: Receipt) -> ModelRespon
         for message in response.result
     ]
     return replace(response, result=result)
+
+
+def _recorded(call: shadow.ShadowCall, response: ModelResponse[Any]) -> ModelResponse[Any]:
+    call.record(*_bill(response))
+    return _with_receipt(response, call.receipt) if call.receipt else response
 
 
 def _bill(response: ModelResponse[Any]) -> tuple[object, str | None]:

@@ -1,11 +1,13 @@
 """LiteLLM: `completion` and `acompletion` for its SDK, and `EvictionCallback` for its router and proxy."""
 
 import functools
+import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import litellm
+from cachetools import LRUCache
 from litellm.exceptions import BadRequestError, ServiceUnavailableError
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.types.utils import CallTypes
@@ -15,7 +17,7 @@ from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.models.usage import StreamUsage
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.task.conversations import Conversations
-from eviction_planner.integrations import calls
+from eviction_planner.integrations import calls, shadow
 from eviction_planner.schemas.base import FormatName, Json
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.errors import PlannerError, StoreUnavailable
@@ -33,11 +35,13 @@ _ROUTES: dict[CallTypes | None, FormatName] = {
     CallTypes.aresponses: "responses",
 }
 _FORMAT_KEY, _RECEIPT_KEY = "eviction_format", "eviction_receipt"
+_SHADOW_KEY = "eviction_shadow"
+_MAX_OPEN_CALLS = 10_000
 
 
 def completion(planner: Planner, *, task_id: str, parent_task_id: str | None = None, **call: Any) -> Any:
     """`litellm.completion`, with the request fitted and its usage recorded. A stream comes as a plain iterator."""
-    call = _asking_for_usage(call)
+    call = _asking_for_usage(planner, call)
     make_fit = functools.partial(
         planner.fit, parent_task_id=parent_task_id, **_fit_arguments(planner, task_id, call, "chat")
     )
@@ -50,7 +54,7 @@ def completion(planner: Planner, *, task_id: str, parent_task_id: str | None = N
 
 async def acompletion(planner: Planner, *, task_id: str, parent_task_id: str | None = None, **call: Any) -> Any:
     """`completion`, for `litellm.acompletion`."""
-    call = _asking_for_usage(call)
+    call = _asking_for_usage(planner, call)
     make_fit = functools.partial(
         planner.afit, parent_task_id=parent_task_id, **_fit_arguments(planner, task_id, call, "chat")
     )
@@ -68,6 +72,7 @@ class EvictionCallback(CustomLogger):
         super().__init__()
         self.planner = planner
         self._conversations = Conversations(planner.store, hands_out_ids=False)
+        self._shadow_calls = LRUCache[object, shadow.ShadowCall](_MAX_OPEN_CALLS)
 
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: CallTypes | None) -> Json | None:
         format_name, details = _ROUTES.get(call_type), _details(kwargs)
@@ -77,8 +82,12 @@ class EvictionCallback(CustomLogger):
         messages = kwargs.get(FORMATS[format_name].messages_field)
         if not isinstance(messages, list) or kwargs.get("previous_response_id") or kwargs.get("conversation"):
             return None
+        if _is_shadow(self.planner, kwargs):
+            key = details[_SHADOW_KEY] = secrets.token_hex(8)
+            self._shadow_calls[key] = await self.planner.offload(self._shown, kwargs, format_name)
+            return None
         try:
-            fit = await self.planner.offload(self._fit, kwargs, messages, format_name)
+            fit = await self.planner.offload(self._fit, kwargs, format_name)
         except PlannerError as error:
             refusal = ServiceUnavailableError if isinstance(error, StoreUnavailable) else BadRequestError
             message = f"{type(error).__name__}: {error}"
@@ -86,24 +95,32 @@ class EvictionCallback(CustomLogger):
         details[_RECEIPT_KEY] = fit.receipt.model_dump()
         return _fitted(kwargs, fit)
 
-    def _fit(self, call: Json, messages: list[Json], format_name: FormatName) -> Fit:
+    def _fit(self, call: Json, format_name: FormatName) -> Fit:
         """The task is the session, or else the conversation that the history continues."""
-        # The proxy writes to one of the two, by route. The other is the client's to fill.
-        metadata = call.get("metadata" if format_name == "chat" else "litellm_metadata") or {}
-        # The hash of the caller's key comes first, so no caller reaches another's task.
-        owner = f"{key}/" if (key := metadata.get("user_api_key_hash")) else ""
+        owner, task_id = _names(call, format_name)
+        arguments = _fit_arguments(self.planner, task_id, call, format_name)
+        return self.planner.fit(**arguments) if task_id else self._fit_unnamed(owner, arguments)
 
-        def fit(task_id: str) -> Fit:
-            return self.planner.fit(**_fit_arguments(self.planner, task_id, call, format_name))
-
-        if session := call.get("litellm_session_id") or metadata.get("session_id"):
-            return fit(f"{owner}{session}")
+    def _fit_unnamed(self, owner: str, arguments: Json) -> Fit:
         conversation = self._conversations.recognise(
-            f"litellm {owner}", format_name, messages, lambda name: owner + name
+            f"litellm {owner}", arguments["format"], arguments["messages"], lambda name: owner + name
         )
-        return self._conversations.fit(conversation, fit)
+        rest = {name: value for name, value in arguments.items() if name != "task_id"}
+        return self._conversations.fit(conversation, lambda task_id: self.planner.fit(task_id=task_id, **rest))
+
+    def _shown(self, call: Json, format_name: FormatName) -> shadow.ShadowCall:
+        shown = shadow.ShadowCall(self.planner)
+        with self.planner.shadow.backlog.excusing():
+            owner, task_id = _names(call, format_name)
+            arguments = functools.partial(_fit_arguments, self.planner, task_id, call, format_name)
+            if task_id:
+                return shown.show(arguments)
+            return shown.show_unnamed(owner, arguments, functools.partial(self._fit_unnamed, owner))
+        return shown
 
     async def async_log_success_event(self, kwargs: Json, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        if (call := self._shadow_calls.pop(kwargs.pop(_SHADOW_KEY, None), None)) and not kwargs.get("cache_hit"):
+            call.record(response_obj)
         if (receipt := kwargs.pop(_RECEIPT_KEY, None)) and not kwargs.get("cache_hit"):
             await self.planner.offload(calls.record, self.planner, Receipt(**receipt), response_obj)
 
@@ -114,9 +131,21 @@ class EvictionCallback(CustomLogger):
         call_type: CallTypes | None,
         fallback_depth: int | None = None,
     ) -> None:
+        if call := self._shadow_calls.pop(_details(request_data).pop(_SHADOW_KEY, None), None):
+            call.failed(exception)
         if receipt := _details(request_data).pop(_RECEIPT_KEY, None):
             with suppress(StoreUnavailable):  # the client is owed the provider's own error
                 await self.planner.offload(self.planner.overflowed, Receipt(**receipt), exception)
+
+
+def _names(call: Json, format_name: FormatName) -> tuple[str, str]:
+    """How the caller's task ids start, and the whole id if the call names a session."""
+    # The proxy writes to one of the two, by route. The other is the client's to fill.
+    metadata = call.get("metadata" if format_name == "chat" else "litellm_metadata") or {}
+    # The hash of the caller's key comes first, so no caller reaches another's task.
+    owner = f"{key}/" if (key := metadata.get("user_api_key_hash")) else ""
+    session = call.get("litellm_session_id") or metadata.get("session_id")
+    return owner, f"{owner}{session}" if session else ""
 
 
 def _details(call: Mapping[str, Any]) -> Json:
@@ -132,18 +161,29 @@ def _fit_arguments(planner: Planner, task_id: str, call: Json, format_name: Form
         "task_id": task_id,
         "format": format_name,
         "user_id": calls.user_named_in({"metadata": call.get("metadata")}),
-        "model": calls.model_name(planner, call.get("model"), call.get("custom_llm_provider")),
+        "model": _model_name(planner, call),
         "cache_markers": not call.get("cache_control_injection_points"),
     }
 
 
 def _fitted(call: Json, fit: Fit) -> Json:
     """The planner's name for the model need not be one that routes."""
+    if fit.receipt.shadow:
+        return call
     return call | {name: value for name, value in fit.request.items() if name != "model"}
 
 
-def _asking_for_usage(call: Json) -> Json:
-    return {"stream_options": {"include_usage": True}} | call if call.get("stream") else call
+def _asking_for_usage(planner: Planner, call: Json) -> Json:
+    asks = call.get("stream") and not _is_shadow(planner, call)
+    return {"stream_options": {"include_usage": True}} | call if asks else call
+
+
+def _is_shadow(planner: Planner, call: Json) -> bool:
+    return shadow.is_shadow(planner, lambda: _model_name(planner, call))
+
+
+def _model_name(planner: Planner, call: Json) -> str | None:
+    return calls.model_name(planner, call.get("model"), call.get("custom_llm_provider"))
 
 
 def _recording(planner: Planner, fit: Fit, chunks: Any) -> Iterator[Any]:
@@ -151,7 +191,8 @@ def _recording(planner: Planner, fit: Fit, chunks: Any) -> Iterator[Any]:
     stream = StreamUsage()
     try:
         for chunk in chunks:
-            stream.add(chunk)
+            with suppress(PlannerError):
+                stream.add(chunk)
             yield chunk
     finally:
         calls.record(planner, fit.receipt, stream.usage)
@@ -161,7 +202,8 @@ async def _arecording(planner: Planner, fit: Fit, chunks: Any) -> AsyncIterator[
     stream = StreamUsage()
     try:
         async for chunk in chunks:
-            stream.add(chunk)
+            with suppress(PlannerError):
+                stream.add(chunk)
             yield chunk
     finally:
         await planner.offload(calls.record, planner, fit.receipt, stream.usage)

@@ -20,6 +20,7 @@ from eviction_planner.core.recall import RECALL_DESCRIPTION, RECALL_TOOL
 from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.integrations import calls
 from eviction_planner.integrations.extras import needs_extra
+from eviction_planner.integrations.shadow import ShadowCall, may_enforce
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.errors import InvalidSettings, PlannerError
@@ -43,6 +44,8 @@ with needs_extra("openai-agents"):
 
 _GROUPING = "agents-sdk:"
 """How the SDK's own prompt cache key starts. It goes on with `session:`, `group:` or `run:`, and an id."""
+_ONE_CONVERSATION = (f"{_GROUPING}session:", f"{_GROUPING}run:")
+"""A group, or a key of the caller's own, may hold several."""
 _OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress", "response.failed", "error")
 _LITELLM_MARKERS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
 _POSITIONAL = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
@@ -57,8 +60,10 @@ def with_eviction[Context](agent: Agent[Context], planner: Planner) -> Agent[Con
     async def recall(context: ToolContext[Any], query: calls.Query) -> str:
         return await planner.offload(calls.recall, planner, model.receipt_of(context.tool_call), query)
 
-    hooks = _Guard(model, agent.hooks or AgentHooks())
-    return agent.clone(model=model, model_settings=agent.model_settings, tools=[*agent.tools, recall], hooks=hooks)
+    model.recall_tool = recall
+    tools = [*agent.tools, recall] if may_enforce(planner) else agent.tools
+    hooks = _Guard(planner, model, agent.hooks or AgentHooks())
+    return agent.clone(model=model, model_settings=agent.model_settings, tools=tools, hooks=hooks)
 
 
 def task_id_of(session_id: str) -> str:
@@ -84,6 +89,7 @@ class EvictionModel(Model):
         # By the call's identity, since some servers use the same call ids in every conversation.
         self._recalls: LRUCache[int, _OpenRecall] = LRUCache(_MAX_OPEN_CALLS)
         self.call_count = 0
+        self.recall_tool: FunctionTool | None = None
 
     @functools.cached_property
     def _inner(self) -> Model:
@@ -108,7 +114,9 @@ class EvictionModel(Model):
                     await self._record(fit, event.response.usage, event.response.output)
                 yield event
 
-    async def _send[Reply](self, call: Json, ask: Callable[[Json], Awaitable[Reply]]) -> tuple[Fit | None, Reply]:
+    async def _send[Reply](
+        self, call: Json, ask: Callable[[Json], Awaitable[Reply]]
+    ) -> tuple[Fit | ShadowCall | None, Reply]:
         with self._lock:
             self.call_count += 1
         settings: ModelSettings = call["model_settings"]
@@ -117,43 +125,45 @@ class EvictionModel(Model):
         # No public method says whether the SDK would have sent its own key to this model.
         if key.startswith(_GROUPING) and not getattr(self._inner, "_supports_default_prompt_cache_key", bool)():
             del extra_args["prompt_cache_key"]
-        if call.get("previous_response_id") or call.get("conversation_id"):  # the provider holds the history
-            return None, await ask(call | {"model_settings": replace(settings, extra_args=extra_args)})
-        items = [{"role": "user", "content": call["input"]}] if isinstance(call["input"], str) else call["input"]
+        call = call | {"model_settings": replace(settings, extra_args=extra_args)}
+        is_chained = call.get("previous_response_id") or call.get("conversation_id")  # the provider holds the history
         name = calls.model_name(self._planner, getattr(self._inner, "model", None))
+        if self._planner.is_shadow(name):
+            call["tools"] = [tool for tool in call["tools"] if tool is not self.recall_tool]
+            with ShadowCall(self._planner) as shown:
+                if not is_chained:
+                    await self._planner.offload(self._show, shown, key, functools.partial(_fit_arguments, call, name))
+                return shown, await ask(call)
+        if is_chained:
+            return None, await ask(call)
         # By name, since importing the class would import LiteLLM, which takes seconds.
         if type(self._inner).__name__ == "LitellmModel" and calls.wants_markers(self._planner, name):
-            extra_args.setdefault("cache_control_injection_points", _LITELLM_MARKERS)
-        call = call | {"model_settings": replace(settings, extra_args=extra_args)}
-        make_fit = functools.partial(
-            self._planner.offload,
-            self._fit,
-            key,
-            items,
-            format="responses",
-            cache_markers=False,
-            model=name,
-            user_id=calls.user_named_in(extra_args, {"metadata": settings.metadata}),
-            instructions=call["system_instructions"],
-            max_output_tokens=settings.max_tokens,
-            reasoning_effort=settings.reasoning and settings.reasoning.effort,
-            tools=_tool_schemas(call),
-        )
+            markers = {"cache_control_injection_points": _LITELLM_MARKERS}
+            call["model_settings"] = replace(settings, extra_args=markers | extra_args)
+        make_fit = functools.partial(self._planner.offload, self._fit, key, _fit_arguments(call, name))
         return await calls.asend(self._planner, make_fit, lambda fit: ask(call | {"input": fit.messages}))
 
-    def _fit(self, key: str, items: list[Json], **arguments: Any) -> Fit:
-        """A session or a run is one conversation. A group, or a key of the caller's own, may hold several."""
-
+    def _fit(self, key: str, arguments: Json) -> Fit:
         def fit(task_id: str) -> Fit:
-            return self._planner.fit(items, task_id=task_id, **arguments)
+            return self._planner.fit(task_id=task_id, **arguments)
 
-        if key.startswith((f"{_GROUPING}session:", f"{_GROUPING}run:")):
+        if key.startswith(_ONE_CONVERSATION):
             return fit(key)
-        conversation = self._conversations.recognise(_GROUPING + key, "responses", items, lambda name: _GROUPING + name)
+        conversation = self._conversations.recognise(
+            _GROUPING + key, "responses", arguments["messages"], lambda name: _GROUPING + name
+        )
         return self._conversations.fit(conversation, fit)
 
-    async def _record(self, fit: Fit | None, usage: object, output: Iterable[object]) -> None:
-        if fit is None:
+    def _show(self, call: ShadowCall, key: str, arguments: Callable[[], Json]) -> None:
+        if key.startswith(_ONE_CONVERSATION):
+            call.show(lambda: arguments() | {"task_id": key})
+        else:
+            call.show_unnamed(key, arguments, functools.partial(self._fit, key))
+
+    async def _record(self, fit: Fit | ShadowCall | None, usage: object, output: Iterable[object]) -> None:
+        if isinstance(fit, ShadowCall):
+            fit.record(usage)
+        if not isinstance(fit, Fit):
             return
         with self._lock:
             for item in output:
@@ -191,8 +201,8 @@ class EvictionModel(Model):
 class _Guard(AgentHooks[Any]):
     """Stops a run whose replies come from another model. The SDK shows an agent nothing of its `RunConfig` sooner."""
 
-    def __init__(self, model: EvictionModel, own: AgentHooks[Any]) -> None:
-        self._model, self._own = model, own
+    def __init__(self, planner: Planner, model: EvictionModel, own: AgentHooks[Any]) -> None:
+        self._planner, self._model, self._own = planner, model, own
         self._lock = threading.Lock()
         self._counts_at_start: LRUCache[int, int] = LRUCache(_MAX_OPEN_CALLS)
         for name in dir(own):
@@ -208,10 +218,13 @@ class _Guard(AgentHooks[Any]):
         with self._lock:
             bypassed = self._counts_at_start.pop(id(context), None) == self._model.call_count
         if bypassed:
-            raise InvalidSettings(
+            problem = (
                 f"Agent {agent.name!r} was answered by a model that the planner does not see, so nothing would be "
                 "evicted. Leave out RunConfig(model=...), and give the agent its model before with_eviction."
             )
+            if may_enforce(self._planner):
+                raise InvalidSettings(problem)
+            self._planner.shadow.backlog.pass_over(problem)
         await self._own.on_llm_end(context, agent, response)
 
 
@@ -221,6 +234,21 @@ def _bind(positional: tuple[Any, ...], named: Json) -> Json:
 
 def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _fit_arguments(call: Json, model: str | None) -> Json:
+    settings: ModelSettings = call["model_settings"]
+    return {
+        "messages": [{"role": "user", "content": call["input"]}] if isinstance(call["input"], str) else call["input"],
+        "format": "responses",
+        "cache_markers": False,
+        "model": model,
+        "user_id": calls.user_named_in(settings.extra_args, {"metadata": settings.metadata}),
+        "instructions": call["system_instructions"],
+        "max_output_tokens": settings.max_tokens,
+        "reasoning_effort": settings.reasoning and settings.reasoning.effort,
+        "tools": _tool_schemas(call),
+    }
 
 
 def _tool_schemas(call: Json) -> list[Json]:

@@ -2,13 +2,14 @@
 
 from contextvars import ContextVar
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 from eviction_planner.core.fit import Fit
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.recall import RECALL_DESCRIPTION, RECALL_TOOL
-from eviction_planner.integrations import calls, chat
+from eviction_planner.integrations import calls, chat, shadow
 from eviction_planner.integrations.extras import needs_extra
 from eviction_planner.integrations.mirror import Mirror
 from eviction_planner.schemas.base import Json
@@ -22,6 +23,7 @@ with needs_extra("pydantic-ai"):
 
     from eviction_planner.integrations import pydantic_ai_messages
 
+_OURS = {"eviction_planner": True}
 _calling_conversation: ContextVar[str | None] = ContextVar("calling_conversation", default=None)
 """The conversation whose tool is running."""
 
@@ -42,11 +44,12 @@ class Eviction(AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
 
-    def get_toolset(self) -> FunctionToolset[Any]:
+    def get_toolset(self) -> FunctionToolset[Any] | None:
         def recall(query: calls.Query) -> str:
             return calls.recall(self.planner, self._fit.receipt if self._fit else None, query)
 
-        return FunctionToolset([Tool(recall, name=RECALL_TOOL, description=RECALL_DESCRIPTION)])
+        tool = Tool(recall, name=RECALL_TOOL, description=RECALL_DESCRIPTION, metadata=_OURS)
+        return FunctionToolset([tool]) if shadow.may_enforce(self.planner) else None
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -55,9 +58,25 @@ class Eviction(AbstractCapability[Any]):
         models = _chain(request_context.model)
         names = [calls.model_name(self.planner, model.model_name, model.system) for model in models]
         settings: Json = {**(models[0].settings or {}), **(request_context.model_settings or {})}
-        if settings.get("openai_previous_response_id") or settings.get("openai_conversation_id"):
-            self._fit = None
-            return request_context
+        is_chained = settings.get("openai_previous_response_id") or settings.get("openai_conversation_id")
+        self._fit = None
+        if self.planner.is_shadow(names[0]):
+            parameters = request_context.model_request_parameters
+            tools = [tool for tool in parameters.function_tools if not (tool.metadata or {}).keys() >= _OURS.keys()]
+            request_context.model_request_parameters = replace(parameters, function_tools=tools)
+            if not is_chained:
+                with self.planner.shadow.backlog.excusing():
+                    await self._ask_planner(ctx, request_context, names[0], settings)
+        elif not is_chained:
+            history, fit, dicts = await self._ask_planner(ctx, request_context, names[0], settings)
+            request_context.messages = history.from_fit(fit, dicts)
+            if "cache" not in settings and any(calls.wants_markers(self.planner, name) for name in names):
+                request_context.model_settings = {**(request_context.model_settings or {}), "cache": True}
+        return request_context
+
+    async def _ask_planner(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext, model: str | None, settings: Json
+    ) -> tuple[pydantic_ai_messages.Units, Fit, list[Json]]:
         # A delegate may have been given its caller's id.
         delegated = ctx.conversation_id == _calling_conversation.get()
         task_id = f"{ctx.conversation_id}/{ctx.run_id}" if delegated else str(ctx.conversation_id)
@@ -74,7 +93,7 @@ class Eviction(AbstractCapability[Any]):
             pinned=history.pinned,
             format="chat",
             cache_markers=False,
-            model=names[0],
+            model=model,
             max_tokens=settings.get("max_tokens"),
             thinking=settings.get("anthropic_thinking"),
             reasoning_effort=settings.get("thinking"),
@@ -84,10 +103,7 @@ class Eviction(AbstractCapability[Any]):
                 for tool in parameters.declared_tool_defs.values()
             ],
         )
-        request_context.messages = history.from_fit(fit, dicts)
-        if "cache" not in settings and any(calls.wants_markers(self.planner, name) for name in names):
-            request_context.model_settings = {**(request_context.model_settings or {}), "cache": True}
-        return request_context
+        return history, fit, dicts
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse

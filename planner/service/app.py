@@ -67,5 +67,7 @@ def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhos
         app.add_exception_handler(kind, readable(error_reply))
     hosts = [host, *settings.allowed_hosts, urlsplit(settings.review_url).hostname or host]
     app.add_middleware(CallersTrace)
-    app.add_middleware(Guard, hosts=hosts, max_body_megabytes=settings.max_body_megabytes)
+    app.add_middleware(
+        Guard, hosts=hosts, max_body_megabytes=settings.max_body_megabytes, has_shadow=planner.profiles.has_shadow
+    )
     return app

@@ -13,14 +13,16 @@ CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
+UNLIMITED_RECEIVE = "evict.receive"
+"""In the ASGI scope, for shadow mode, which passes on a body of any size without holding it."""
 _DEFAULT_HEADERS = {"x-content-type-options": "nosniff", "referrer-policy": "same-origin", "cache-control": "no-store"}
 
 
 class Guard:
     """Refuses foreign Host headers, cross-site requests and bodies past the limit."""
 
-    def __init__(self, app: ASGIApp, *, hosts: Iterable[str], max_body_megabytes: int) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, *, hosts: Iterable[str], max_body_megabytes: int, has_shadow: bool) -> None:
+        self._app, self._has_shadow = app, has_shadow
         self._hosts = {"localhost", "127.0.0.1", "::1", *(host.lower() for host in hosts)}
         self._max_body_megabytes = max_body_megabytes
 
@@ -31,6 +33,7 @@ class Guard:
 
         async def receive_within_limit() -> Message:
             nonlocal received_bytes
+            self._check_size(stated_bytes)
             message = await receive()
             received_bytes += len(message.get("body", b""))
             self._check_size(received_bytes)
@@ -44,12 +47,15 @@ class Guard:
             await send(message)
 
         request = Request(scope)
+        stated_bytes = int(request.headers.get("content-length", 0))
         try:
             self._check_host(request)
             _check_site(request)
-            self._check_size(int(request.headers.get("content-length", 0)))
+            if not self._has_shadow:  # else it is refused only once a route reads it
+                self._check_size(stated_bytes)
         except Refusal as refusal:
             return await (await error_reply(request, refusal))(scope, receive, send_with_policy)
+        scope[UNLIMITED_RECEIVE] = receive
         return await self._app(scope, receive_within_limit, send_with_policy)
 
     def _check_host(self, request: Request) -> None:
@@ -64,7 +70,11 @@ class Guard:
 
     def _check_size(self, size_bytes: int) -> None:
         if size_bytes > self._max_body_megabytes * 2**20:
-            raise Refusal(413, "body_too_large", f"The body is over max_body_megabytes ({self._max_body_megabytes}).")
+            raise too_large(self._max_body_megabytes)
+
+
+def too_large(max_body_megabytes: int) -> Refusal:
+    return Refusal(413, "body_too_large", f"The body is over max_body_megabytes ({max_body_megabytes}).")
 
 
 def _check_site(request: Request) -> None:

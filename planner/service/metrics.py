@@ -29,6 +29,8 @@ class Metrics:
         self.upstream_replies = self._counter("upstream_replies", "The upstream's replies.", "status")
         self.overflow_retries = self._counter("overflow_retries", "Requests sent again after a deeper cut.")
         self.cuts = self._counter("cuts", "Cuts that this replica made.", *_WHOSE, "trigger", "strategy")
+        self.shadow_cuts = self._counter("shadow_cuts", "Cuts that it only logged.", *_WHOSE, "trigger", "strategy")
+        self.passed_over = self._counter("shadow_passed_over", "Calls that shadow mode did not follow.", *_WHOSE)
         self.fallbacks = self._counter("fallbacks", "Those for which the scorer gave no plan.", *_WHOSE)
         self.freed_tokens = self._counter("freed_tokens", "Tokens that the cuts took out.", *_WHOSE)
         self.usage_tokens = self._counter(
@@ -91,9 +93,14 @@ class CallMetrics(telemetry.Observer):
         self._metrics.scorer_cost.labels(*self.whose).inc(attempt.cost_usd or 0)
 
     def logged(self, cut: Cut) -> None:
-        self._metrics.cuts.labels(*self.whose, cut.trigger, cut.strategy).inc()
+        cuts = self._metrics.shadow_cuts if cut.shadow else self._metrics.cuts
+        cuts.labels(*self.whose, cut.trigger, cut.strategy).inc()
         self._metrics.fallbacks.labels(*self.whose).inc(cut.fallback_reason is not None)
-        self._metrics.freed_tokens.labels(*self.whose).inc(max(0, cut.tokens_before - cut.tokens_after))
+        if not cut.shadow:
+            self._metrics.freed_tokens.labels(*self.whose).inc(max(0, cut.tokens_before - cut.tokens_after))
+
+    def passed_over(self) -> None:
+        self._metrics.passed_over.labels(*self.whose).inc()
 
     def billed(self, call: Call) -> None:
         for kind in ("input", "output", "cache_read", "cache_write") if call.reported else ():

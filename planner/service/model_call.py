@@ -90,6 +90,8 @@ class ModelCall:
             return Passing(self._rewritten(body, messages, body | {field: preview.messages}), cut=preview.cut)
 
         fit = self._in_its_task(self.planner.fit, arguments)
+        if fit.receipt.shadow:
+            return Fitted(self._body, fit.receipt, None)
         changes = {name: value for name, value in fit.request.items() if name != self._format.model_field}
         return Fitted(self._rewritten(body, messages, body | changes), fit.receipt, fit.cut)
 

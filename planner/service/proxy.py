@@ -11,17 +11,20 @@ import httpx
 from starlette import types
 from starlette.requests import Request
 
-from eviction_planner.core.formats.routes import holds_a_history, route_at
+from eviction_planner.core.formats.routes import Route, holds_a_history, route_at
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.errors import CannotFit, PlannerError
+from eviction_planner.service import shadow
 from eviction_planner.service.access import access_of
 from eviction_planner.service.errors import Refusal
+from eviction_planner.service.guard import UNLIMITED_RECEIVE, too_large
 from eviction_planner.service.metrics import Metrics
 from eviction_planner.service.model_call import Body, Fitted, ModelCall, Names, Passing
 from eviction_planner.service.reading import ReplyReader, with_readable_encodings
 from eviction_planner.service.relay import Relay
+from eviction_planner.service.scope import Scope
 from eviction_planner.service.unfitted import Notices, Unfitted, encoding_of, obstacle_in
 from eviction_planner.service.upstream import NAMING_HEADERS, TASK_HEADER, RawHeaders, Upstream, forwarded_headers
 
@@ -49,7 +52,16 @@ class Proxy:
         if "websocket" in request.headers.get("upgrade", "").lower():
             raise Refusal(426, "no_websockets", "The proxy cannot fit a WebSocket's calls. Send them over HTTP.")
         route = route_at(connection["path"]) if request.method == "POST" else None
-        body = Body(await request.body(), encoding_of(request))
+        if planner.profiles.has_shadow and "shadow" in planner.profiles.modes(planner.harness):
+            body, whole = upload = await shadow.read_upload(request, planner.settings.max_body_megabytes)
+            if await shadow.is_shadow(planner, route, body):
+                with self._metrics.observing(planner.harness):
+                    await self._shadow(request, planner, scope, route, upload, url, headers, send)
+                return
+            if whole:
+                raise too_large(planner.settings.max_body_megabytes)
+        else:
+            body = Body(await request.body(), encoding_of(request))
         with _cancelled_on_hang_up(receive):
             if route is None:
                 is_history = request.method == "POST" and holds_a_history(body.data)
@@ -57,9 +69,7 @@ class Proxy:
             elif obstacle := obstacle_in(request):
                 passing = Passing(body, obstacle)
             else:
-                named = (request.headers.get(each, "").encode("latin-1") for each in NAMING_HEADERS)
-                names = Names(*(each.decode(errors="backslashreplace") for each in named))
-                call = ModelCall(planner, self._conversations, route, body, scope, names)
+                call = self._model_call(request, planner, scope, route, body)
                 async with self._noting_failure(call):
                     if isinstance(fitted := await self._fit(call), Fitted):
                         ask = partial(self._ask, request.method, url, with_readable_encodings(headers))
@@ -68,6 +78,44 @@ class Proxy:
                 passing = fitted
             async with aclosing(Relay(await self._ask(request.method, url, headers, passing.body))) as relay:
                 await relay.pass_on(send, self._notices.headers(passing.unfitted, connection["path"]))
+
+    def _model_call(self, request: Request, planner: Planner, scope: Scope, route: Route, body: Body) -> ModelCall:
+        named = (request.headers.get(each, "").encode("latin-1") for each in NAMING_HEADERS)
+        names = Names(*(each.decode(errors="backslashreplace") for each in named))
+        return ModelCall(planner, self._conversations, route, body, scope, names)
+
+    async def _shadow(
+        self,
+        request: Request,
+        planner: Planner,
+        scope: Scope,
+        route: Route | None,
+        upload: shadow.Upload,
+        url: httpx.URL,
+        headers: RawHeaders,
+        send: types.Send,
+    ) -> None:
+        body, whole = upload
+        receive, backlog = request.scope[UNLIMITED_RECEIVE], planner.shadow.backlog
+        if whole:
+            if route:
+                backlog.pass_over(too_large(planner.settings.max_body_megabytes).detail)
+            length = [each for each in request.scope["headers"] if each[0] == b"content-length"]
+            async with aclosing(Relay(await self._send(request.method, url, [*headers, *length], whole))) as relay:
+                with _cancelled_on_hang_up(receive):
+                    await relay.pass_on(send, shadow.MODE_HEADERS)
+            return
+        ask = partial(self._send, request.method, url, headers, body.data)
+        notice = partial(self._notices.headers, path=request.scope["path"])
+        is_history = route is None and request.method == "POST" and holds_a_history(body.data)
+        unfitted = obstacle_in(request) if route else Unfitted.UNKNOWN_ROUTE if is_history else None
+        with _cancelled_on_hang_up(receive):
+            if route and not (unfitted or route.only_counts):
+                call = self._model_call(request, planner, scope, route, body)
+                await shadow.follow(call, scope.owner, len(body.data), ask, send, notice)
+            else:
+                async with aclosing(Relay(await ask())) as relay:
+                    await relay.pass_on(send, [*shadow.MODE_HEADERS, *notice(unfitted)])
 
     @asynccontextmanager
     async def _noting_failure(self, call: ModelCall) -> AsyncIterator[None]:
@@ -103,7 +151,12 @@ class Proxy:
     async def _ask(self, method: str, url: httpx.URL, headers: RawHeaders, body: Body) -> httpx.Response:
         if body.encoding == "identity":  # as any body is that we rewrote
             headers = [(name, value) for name, value in headers if name != b"content-encoding"]
-        response = await self._upstream.send(method, url, headers, body.data)
+        return await self._send(method, url, headers, body.data)
+
+    async def _send(
+        self, method: str, url: httpx.URL, headers: RawHeaders, data: bytes | AsyncIterator[bytes]
+    ) -> httpx.Response:
+        response = await self._upstream.send(method, url, headers, data)
         self._metrics.upstream_replies.labels(response.status_code).inc()
         return response
 

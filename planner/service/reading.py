@@ -2,8 +2,12 @@
 
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from compression import zstd
 from contextlib import suppress
+from functools import partial
+
+import brotli
 
 from eviction_planner.core.models.usage import StreamUsage
 from eviction_planner.schemas.base import Json
@@ -32,8 +36,7 @@ class ReplyReader:
         self._usage = StreamUsage()
         self._unread = bytearray()
         self._lost = False
-        compressed = headers.get("content-encoding", "identity") != "identity"
-        self._inflater = zlib.decompressobj(_GZIP_OR_DEFLATE) if compressed else None
+        self._inflate = _inflater(headers.get("content-encoding", "identity").strip().lower())
 
     @property
     def usage(self) -> Usage | None:
@@ -43,8 +46,8 @@ class ReplyReader:
         if self._lost:
             return
         try:
-            data = self._inflater.decompress(chunk, _MAX_BYTES) if self._inflater else chunk
-        except zlib.error:
+            data = self._inflate(chunk)
+        except zlib.error, zstd.ZstdError, brotli.error, EOFError:
             self._give_up()
             return
         self._unread += data
@@ -86,8 +89,18 @@ class ReplyReader:
             self._usage.add(event)
 
 
+def _inflater(encoding: str) -> Callable[[bytes], bytes]:
+    """Shadow mode leaves Accept-Encoding as it came, so a reply may be in any that clients offer."""
+    if encoding == "identity":
+        return bytes
+    if encoding == "br":
+        return partial(brotli.Decompressor().process, output_buffer_limit=_MAX_BYTES)
+    inflater = zstd.ZstdDecompressor() if encoding == "zstd" else zlib.decompressobj(_GZIP_OR_DEFLATE)
+    return partial(inflater.decompress, max_length=_MAX_BYTES)
+
+
 def with_readable_encodings(headers: RawHeaders) -> RawHeaders:
-    """Narrows Accept-Encoding to what we can read usage from."""
+    """Narrows Accept-Encoding to what can always be read, chunk by chunk."""
     return [(name, _readable(value) if name == b"accept-encoding" else value) for name, value in headers]
 
 

@@ -1,7 +1,7 @@
 """The providers that the proxy talks to, and which headers cross in each direction."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import AsyncIterable, Iterable
 
 import httpx
 from starlette.requests import Request
@@ -46,7 +46,9 @@ class Upstream:
         except httpx.InvalidURL, UnicodeError:
             raise Refusal(400, "invalid_path", "The path or the query is not a valid URL.") from None
 
-    async def send(self, method: str, url: httpx.URL, headers: RawHeaders, body: bytes) -> httpx.Response:
+    async def send(
+        self, method: str, url: httpx.URL, headers: RawHeaders, body: bytes | AsyncIterable[bytes]
+    ) -> httpx.Response:
         """Returns once the head of the reply is in. The caller closes it."""
         # Built apart from the client, which would add its own headers and other callers' cookies.
         request = httpx.Request(method, url, headers=headers, content=body)

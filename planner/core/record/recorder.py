@@ -13,7 +13,7 @@ from eviction_planner.core.record.trail import Content, Place, Trail
 from eviction_planner.core.task import sharing
 from eviction_planner.core.task.owners import Owners
 from eviction_planner.core.task.tasks import Task
-from eviction_planner.schemas.base import FormatName, Json
+from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.errors import InvalidSettings, StoreUnavailable
 from eviction_planner.schemas.record import RecordedCall
@@ -72,7 +72,7 @@ class Recorder:
         self._retry: threading.Timer | None = None
         self._lock = threading.Lock()
 
-    def record(self, task: Task, receipt: Receipt, request: Json) -> int | None:
+    def record(self, task: Task, receipt: Receipt, request: Json, sent_at: datetime | None = None) -> int | None:
         """For a locked task that has taken in this call. Returns its number, or None if it has to wait."""
         branch, form = task.branch, task.history.form
         alignment = branch.original.alignment
@@ -80,7 +80,7 @@ class Recorder:
         request = on_the_wire(request) if (on_the_wire := _on_the_wire.get()) else request
         content = Content(request, form.messages_field, branch.own.entries[archived - shift :], archived)
         task.trail = task.trail or Trail()
-        return self.add(_call_of(receipt, form.name), content, task.trail, task.owners)
+        return self.add(_call_of(receipt, task, sent_at or datetime.now(UTC)), content, task.trail, task.owners)
 
     def add(self, call: RecordedCall, content: Content, trail: Trail, owners: Owners) -> int | None:
         """`record`, however the request was made. One thread at a time may use a trail."""
@@ -172,16 +172,18 @@ class Recorder:
                 self._retry_later()
 
 
-def _call_of(receipt: Receipt, format_name: FormatName) -> RecordedCall:
+def _call_of(receipt: Receipt, task: Task, sent_at: datetime) -> RecordedCall:
     return RecordedCall(
         task_id=receipt.task_id,
         number=0,
-        timestamp=datetime.now(UTC),
+        timestamp=sent_at,
         step=receipt.step,
         model=receipt.model,
-        format=format_name,
+        format=task.history.form.name,
         cut_id=receipt.cut_id,
         tokens=receipt.tokens,
         request_hash=receipt.request_hash,
         is_shared=sharing.is_shared(),
+        shadow=receipt.shadow,
+        shadow_cut_id=task.branch.cut_id if receipt.shadow else None,
     )

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from eviction_planner.core import telemetry
 from eviction_planner.core.formats.plain import hash_of
 from eviction_planner.core.models.facts import ModelFacts, facts_for, is_same_model
-from eviction_planner.core.models.overflow import read_overflow
+from eviction_planner.core.models.overflow import Overflow, read_overflow
 from eviction_planner.core.models.usage import cost_usd, read_usage
 from eviction_planner.core.task import ceilings
 from eviction_planner.core.task.tasks import Task
@@ -54,7 +54,7 @@ class Billing:
                 self._store.set_calibration(task.id, task.model, task.calibration.lifted())
         if not self._settings.has_cap:
             return
-        call = _call(receipt, None)
+        call = call_of(receipt, None)
         if self._settings.max_run_cost is not None and call.cost_usd is None:
             raise InvalidSettings(
                 f"LiteLLM has no price for {task.model!r}, so max_run_cost cannot hold. Use max_run_tokens."
@@ -76,11 +76,7 @@ class Billing:
 
     def record_usage(self, receipt: Receipt, source: object, model: str | None = None) -> Call:
         usage = read_usage(source)
-        if model and facts_for(model).window_tokens and not is_same_model(model, receipt.model):
-            call = _call(receipt.model_copy(update={"model": model, "stable_tokens": 0}), usage)
-        else:
-            call = _call(receipt, usage)
-        calibration = None
+        call, calibration = call_of(receipt, usage, model), None
         with suppress(StoreUnavailable):
             calibration = self._calibrated(receipt, usage.context_tokens) if usage else None
         self._unsaved.add_call(call, calibration)
@@ -111,21 +107,22 @@ class Billing:
 
     def _was_cut_since(self, receipt: Receipt, head_cut_id: int | None) -> bool:
         """A continuation, a side call or another model's cut in between leaves the reading good."""
-        if head_cut_id is None or head_cut_id <= (receipt.head_cut_id or receipt.cut_id or 0):
+        if receipt.shadow or head_cut_id is None or head_cut_id <= (receipt.head_cut_id or receipt.cut_id or 0):
             return False
         cut = self._store.cut(head_cut_id)
-        return (cut.kind, cut.model) == ("cut", receipt.model)
+        return (cut.kind, cut.model, cut.shadow) == ("cut", receipt.model, False)
 
     def overflowed(self, receipt: Receipt, error: object) -> bool:
+        if overflow := read_overflow(error):
+            self.lower_ceiling(receipt, overflow)
+        return overflow is not None
+
+    def lower_ceiling(self, receipt: Receipt, overflow: Overflow) -> None:
         """The task's ceiling comes down to what the provider takes, so that the next requests are under it too."""
-        overflow = read_overflow(error)
-        if overflow is None:
-            return False
         with waiting(briefly=False):  # the request cannot go out without the cut that this asks for
             row = self._store.task(receipt.task_id)
             known = row.calibrations.get(receipt.model, UNCALIBRATED) if row else UNCALIBRATED
             self._store.set_calibration(receipt.task_id, receipt.model, ceilings.lowered(known, receipt, overflow))
-        return True
 
 
 def receipt_for(task: Task, limits: TokenLimits, name: str) -> Receipt:
@@ -172,7 +169,10 @@ def _excess(settings: Settings, tokens: int, usd: float) -> str | None:
     return None
 
 
-def _call(receipt: Receipt, reported: Usage | None) -> Call:
+def call_of(receipt: Receipt, reported: Usage | None, model: str | None = None) -> Call:
+    """`model` is the one that answered, which may have been a fallback."""
+    if model and facts_for(model).window_tokens and not is_same_model(model, receipt.model):
+        receipt = receipt.model_copy(update={"model": model, "stable_tokens": 0})
     facts = facts_for(receipt.model)
     # Without a bill, the cache is taken to serve what we held stable. The reply's size is not known.
     served_tokens = min(receipt.stable_tokens, receipt.tokens) if _expects_a_hit(receipt, facts) else 0

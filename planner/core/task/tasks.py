@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -52,6 +52,7 @@ _ENTRY_BYTES = 2_000
 
 class Task:
     branch: Branch
+    sees_shadow_cuts = False
 
     def __init__(self, task_id: str, store: Store, unsaved: Unsaved) -> None:
         self.id, self._store, self._unsaved = task_id, store, unsaved
@@ -108,13 +109,13 @@ class Task:
         self.changes += changed
         self._stale |= "tools" in changed  # a deferred tool counts in the message that loads it
         self.refresh()
-        self._add_pins(self._pins(pinned) - self.state.pins)
+        self.add_pins(self._pins(pinned) - self.state.pins)
 
     def belong_to(self, owner: Owner) -> None:
         if self.owners.note(owner, has_row=self.row is not None):
             self.refresh()
 
-    def _add_pins(self, pins: set[str]) -> None:
+    def add_pins(self, pins: set[str]) -> None:
         """One that cannot be stored yet holds in this process."""
         if pins := pins | self._unsaved.pins(self.id):
             self._unsaved.add_pins(self.id, pins)
@@ -149,7 +150,7 @@ class Task:
         row = self.row = self._store.task(self.id)
         if (row.version if row else None) != self.state.version:
             with waiting(briefly=True):
-                state = self._store.state(self.id)
+                state = self._store.state(self.id, shadow=self.sees_shadow_cuts)
             self.state, self._stale = state._replace(pins=state.pins | self._unsaved.pins(self.id)), True
         self._is_cut_off = False
 
@@ -198,7 +199,7 @@ class Task:
 
     def _succeeds(self) -> Succession | None:
         cut_id = self.row.head_cut_id if self.row else None
-        if cut_id is None or self.branch.cut_id is not None:
+        if cut_id is None or self.branch.cut_id is not None or cut_id in self.state.hidden:
             return None
         if self._is_cut_off or self._stale:
             return Succession.SIDE_CALL
@@ -291,24 +292,24 @@ class Task:
         return own_bytes + self.fields.size_bytes + history.size_bytes + _ENTRY_BYTES * len(history.entries)
 
 
-class Tasks:
+class Tasks[T: Task]:
     """The tasks called most lately, within a budget of memory. The one in use stays whatever its size."""
 
-    def __init__(self, store: Store, unsaved: Unsaved, budget_bytes: int) -> None:
-        self._store, self._unsaved, self._budget_bytes = store, unsaved, budget_bytes
+    def __init__(self, new_task: Callable[[str], T], budget_bytes: int) -> None:
+        self._new_task, self._budget_bytes = new_task, budget_bytes
         self._reset()
         after_fork(self._reset)  # a fork copies locks, but not the threads that would release them
 
     def _reset(self) -> None:
-        self._tasks: OrderedDict[str, Task] = OrderedDict()
+        self._tasks: OrderedDict[str, T] = OrderedDict()
         self._size_bytes = 0
         self._lock = threading.Lock()
 
     @contextmanager
-    def locked(self, task_id: str) -> Iterator[Task]:
+    def locked(self, task_id: str) -> Iterator[T]:
         check_task_id(task_id)
         with self._lock:
-            task = self._tasks.pop(task_id, None) or Task(task_id, self._store, self._unsaved)
+            task = self._tasks.pop(task_id, None) or self._new_task(task_id)
             self._tasks[task_id] = task
         try:
             with task.lock:
