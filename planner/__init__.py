@@ -19,6 +19,7 @@ lazy from eviction_planner.schemas.errors import (
     StoreUnavailable,
 )
 lazy from eviction_planner.schemas.plan import InventoryItem, ItemScore
+lazy from eviction_planner.schemas.record import RecordedCall
 lazy from eviction_planner.schemas.reviews import Review
 lazy from eviction_planner.schemas.settings import Settings
 
@@ -37,6 +38,7 @@ __all__ = [
     "NotFound",
     "Planner",
     "PlannerError",
+    "RecordedCall",
     "Review",
     "ReviewPending",
     "RunCapExceeded",

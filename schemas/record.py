@@ -23,8 +23,6 @@ class RecordedCall(Frozen):
     tokens: int
     """The planner's own count."""
     request_hash: str
-    is_shared: bool = False
-    """Whether more than one caller may have known the task's id by then."""
     shadow: bool = False
     """Whether it went out as it came, in shadow mode."""
     shadow_cut_id: int | None = None
@@ -35,6 +33,14 @@ class RecordedCall(Frozen):
     """How many steps just before this one have no recorded call."""
     bill: Call | None = None
     """If the provider's usage was recorded."""
+
+    @property
+    def gap(self) -> str:
+        """What the record lacks here, for a person. Empty if nothing."""
+        first, last = self.step - self.steps_missing, self.step - 1
+        steps = f"step {last:,}" if first == last else f"steps {first:,} to {last:,}"
+        missing = f"No call was recorded for {steps}. " if self.steps_missing else ""
+        return (missing + "Its request was lost while the store was unavailable." * self.is_lost).strip()
 
 
 class CallContent(NamedTuple):

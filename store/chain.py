@@ -15,7 +15,7 @@ from typing import Any, Literal
 from sqlalchemy import Column, Connection, Table, text
 
 from eviction_planner.schemas.base import Json
-from eviction_planner.store import coverage, tables
+from eviction_planner.store import coverage, direct, tables
 from eviction_planner.store.columns import AnyText, Timestamp, escape, to_json, utc_text
 
 EntryKind = Literal["cut", "call", "decision", "purge"]
@@ -26,6 +26,7 @@ _ADVANCE = text(
     f"INSERT INTO {tables.chain_head.name} (id, entry, hash) VALUES (1, 1, '{FIRST_HASH}') "
     f"ON CONFLICT (id) DO UPDATE SET entry = {tables.chain_head.name}.entry + 1 RETURNING entry, hash"
 )
+_SET_HEAD, _ADD = tables.chain_head.update(), tables.chain.insert()
 
 COVERED: dict[str, tuple[Column[Any], ...]] = {
     "cut": (
@@ -92,9 +93,9 @@ def append_hashed(connection: Connection, kind: EntryKind, subject: int | str, h
     """Call it last in a transaction: from here to the commit, every other writer to the chain waits."""
     salt, version, row_hashes = hashes.salt, hashes.version, hashes.as_json()
     content = content_hash(salt, row_hashes)
-    entry, previous = connection.execute(_ADVANCE).one()
+    entry, previous = direct.run(connection, _ADVANCE, {})[0]
     linked = entry_hash(previous, entry, kind, escape(str(subject)), content, version)
-    connection.execute(tables.chain_head.update(), {"hash": linked})
+    direct.run(connection, _SET_HEAD, {"hash": linked})
     values = {
         "entry": entry,
         "kind": kind,
@@ -105,7 +106,7 @@ def append_hashed(connection: Connection, kind: EntryKind, subject: int | str, h
         "hash": linked,
         "version": version,
     }
-    connection.execute(tables.chain.insert(), values)
+    direct.run(connection, _ADD, values)
 
 
 def _row_hashes(table: Table, rows: Sequence[Json], salt: str, version: int) -> dict[str, str]:

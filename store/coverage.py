@@ -36,7 +36,7 @@ VERSIONS: dict[int, Coverage] = {
 VERSIONS[2] = VERSIONS[1] | {
     "eviction_requests": (
         *("id", "task_id", "number", "timestamp", "step", "model", "format", "cut_id", "tokens", "request_hash"),
-        *("is_shared", "base_id", "fields", "sent", "history", "archived"),
+        *("base_id", "fields", "sent", "history", "archived"),
     ),
     "eviction_texts": ("task_id", "hash", "request_id", "text"),
 }

@@ -8,7 +8,7 @@ runs `[start, stop]` of an earlier call's list, and references to the rest.
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from hashlib import sha256
-from itertools import compress, count
+from itertools import chain, compress, count
 from operator import ne
 from typing import Any
 
@@ -115,13 +115,12 @@ def delta_of(keys: Sequence[Hashable], base: Sequence[Hashable], reference: Call
     return delta
 
 
-def apply(delta: Delta, references: list[str]) -> None:
+def apply(delta: Delta, messages: list[Any], resolve: Callable[[str], Any]) -> None:
     """In place, so that a call which only adds to its base takes no longer for a long history."""
     match delta:
         case [[0, int(kept)], *rest]:
             pass
         case _:
             kept, rest = 0, delta
-    references[kept:] = [
-        each for piece in rest for each in ([piece] if isinstance(piece, str) else references[slice(*piece)])
-    ]
+    pieces = ([resolve(piece)] if isinstance(piece, str) else messages[slice(*piece)] for piece in rest)
+    messages[kept:] = [*chain.from_iterable(pieces)]

@@ -2,11 +2,11 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
 from itertools import batched
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
@@ -15,7 +15,7 @@ from eviction_planner.schemas.calls import Call
 from eviction_planner.schemas.errors import NotFound, StoreUnavailable
 from eviction_planner.schemas.record import CallContent, RecordedCall
 from eviction_planner.store import cuts, tasks
-from eviction_planner.store.columns import AnyRow
+from eviction_planner.store.columns import AnyRow, to_json
 from eviction_planner.store.packing import MESSAGES, Unpacker, apply
 from eviction_planner.store.tables import requests, texts
 
@@ -24,15 +24,15 @@ HASHES_A_QUERY = 10_000  # both databases limit the parameters of a statement
 
 
 class Lists(NamedTuple):
-    """References to a call's messages."""
+    """A call's messages, or references to them."""
 
-    sent: list[str]
-    history: list[str]
+    sent: list[Any]
+    history: list[Any]
 
-    def advance(self, row: AnyRow) -> None:
+    def advance(self, row: AnyRow, resolve: Callable[[str], Any] = str) -> None:
         """From those of the row's base to its own."""
-        apply(json.loads(row.sent), self.sent)
-        apply(json.loads(row.history), self.history)
+        apply(json.loads(row.sent), self.sent, resolve)
+        apply(json.loads(row.history), self.history, resolve)
 
 
 def calls(connection: Connection, task_id: str) -> list[RecordedCall]:
@@ -48,13 +48,21 @@ def request(connection: Connection, task_id: str, number: int) -> Json:
     rows = _rows(connection, task_id)
     row = next((each for each in rows.values() if each.number == number), None)
     if not rows:
-        raise NotFound(f"Task {task_id!r} has no recorded call. Calls are stored only with record=True.")
+        raise not_recorded(task_id)
     if row is None:
         raise NotFound(f"Task {task_id!r} has no call {number}. Its calls are 1 to {len(rows)}.")
     if row.fields is None:
         raise NotFound(f"The request of call {number} of task {task_id!r} was lost while the store was unavailable.")
     with _trusting_the_rows():
-        return _request(Unpacker(partial(_texts, connection, task_id)), row, _lists_of(row, rows).sent)
+        unpacker = Unpacker(partial(_texts, connection, task_id))
+        fields, *messages = unpacker.unpacked([row.fields, *_lists_of(row, rows).sent])
+        found = _request(fields, messages)
+    apart: Json = json.loads(to_json(found))  # equal values are one object, and a caller may edit one
+    return apart
+
+
+def not_recorded(task_id: str) -> NotFound:
+    return NotFound(f"Task {task_id!r} has no recorded call. Calls are stored only with record=True.")
 
 
 def run(connection: Connection, task_id: str) -> Iterator[CallContent]:
@@ -95,11 +103,11 @@ def _contents(
             if last_use[row.base_id] == row.id:
                 bases.pop(row.base_id, None)
             lists = Lists([*base.sent], [*base.history])
-            lists.advance(row)
+            lists.advance(row, lambda reference: unpacker.unpacked([reference])[0])
             if row.id in last_use:
                 bases[row.id] = lists
-            history = starts.get((row.cut_id, row.archived), []) + unpacker.unpacked(lists.history)
-            content = CallContent(call, _request(unpacker, row, lists.sent), history)
+            history = starts.get((row.cut_id, row.archived), []) + lists.history
+            content = CallContent(call, _request(unpacker.unpacked([row.fields])[0], [*lists.sent]), history)
         yield content
 
 
@@ -119,8 +127,7 @@ def _lists_of(row: AnyRow, rows: Mapping[int, AnyRow]) -> Lists:
     return lists
 
 
-def _request(unpacker: Unpacker, row: AnyRow, sent: list[str]) -> Json:
-    fields, *messages = unpacker.unpacked([row.fields, *sent])
+def _request(fields: Json, messages: list[Json]) -> Json:
     return {name: messages if value is MESSAGES else value for name, value in fields.items()}
 
 

@@ -226,7 +226,6 @@ requests = Table(
     _column("cut_id", BigInteger, nullable=True),
     _column("tokens", BigInteger),
     _column("request_hash", Text),
-    _column("is_shared", Boolean),
     _column("base_id", BigInteger, nullable=True),
     _column("fields", Text, nullable=True),
     _column("sent", Text, nullable=True),

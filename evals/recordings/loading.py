@@ -12,7 +12,7 @@ from eviction_planner.evals.recordings.calls import Call, call_of, notes_of
 from eviction_planner.evals.recordings.joining import CallLog
 from eviction_planner.evals.recordings.kinds import read_document
 from eviction_planner.evals.recordings.problems import noting
-from eviction_planner.evals.recordings.recording import Question, Recording, prompt_fields
+from eviction_planner.evals.recordings.recording import IS_OPEN, Question, Recording, prompt_fields
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.errors import InvalidHistory
 
@@ -38,15 +38,15 @@ def load(paths: Iterable[Path], prompt_from: Path | None = None) -> Loaded:
     for file in files:
         reading.add(file)
     runs = reading.finish()
-    recordings = {file: _recordings(file, runs[file], reading.problems[file]) for file in files}
+    recordings = {
+        file: recordings_of(str(file), file.absolute().parent.name, runs[file], reading.problems[file])
+        for file in files
+    }
     for path, own in given.items():
         is_joined = path in reading.joined and not runs[path]
         if not (is_joined or any(recordings[file] for file in own)):
             raise _nothing_in(path, [problem for file in own for problem in reading.problems[file]])
-    loaded.recordings += chain.from_iterable(recordings.values())
-    if prompt_from:
-        donor = _prompt_in(prompt_from)
-        loaded.recordings = [each.with_prompt_of(donor) for each in loaded.recordings]
+    loaded.recordings = with_prompt_from([*chain.from_iterable(recordings.values())], prompt_from)
     loaded.skipped += [_told(problems) for problems in reading.problems.values() if problems]
     return loaded
 
@@ -65,6 +65,11 @@ def read_requests(path: str | Path) -> list[Json]:
     for run in runs if problems else ():
         run.note(f"Skipped {_told(problems)}")
     return [{"messages": run.messages} | run.fields for run in runs]
+
+
+def with_prompt_from(recordings: list[Recording], path: Path | None) -> list[Recording]:
+    donor = _prompt_in(path) if path else None
+    return [each.with_prompt_of(donor) for each in recordings] if donor else recordings
 
 
 def _prompt_in(path: Path) -> Recording:
@@ -141,11 +146,11 @@ def _told(problems: list[str]) -> str:
     return f"{problems[0]} (And {len(problems) - 1:,} more.)" if problems[1:] else problems[0]
 
 
-def _recordings(file: Path, runs: list[Call], problems: list[str]) -> list[Recording]:
+def recordings_of(place: str, source: str, runs: list[Call], problems: list[str]) -> list[Recording]:
     recordings = []
     for number, run in enumerate(runs, start=1):
-        with noting(name := f"{file}#{number}" if runs[1:] else str(file), problems):
-            recordings.append(_recording(run, name, file.absolute().parent.name))
+        with noting(name := f"{place}#{number}" if runs[1:] else place, problems):
+            recordings.append(_recording(run, name, source))
     return recordings
 
 
@@ -160,7 +165,7 @@ def _recording(run: Call, name: str, source: str) -> Recording:
         source=source,
         questions=tuple(map(Question.model_validate, run.fields.get("questions") or ())),
         notes=notes_of(run.fields),
-        is_open=run.is_open,
+        is_open=run.is_open or run.fields.get(IS_OPEN) is True,
     )
     if not recording.call_positions:
         raise InvalidHistory("it holds no reply from a model, so there is no call to replay.")

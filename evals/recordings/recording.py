@@ -18,6 +18,8 @@ _TOOL_FIELDS = ("tools", "functions", "toolConfig")
 _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 REQUEST_FIELDS = (*_TOOL_FIELDS, *_SYSTEM_FIELDS)
 """What a replay sends beside the messages. The recorded model and output limit belong to another window."""
+IS_OPEN = "is_open"
+"""The field by which an export says that its whole history was sent in one more call."""
 LACKS_PROMPT = (
     "It lacks the tools or system prompt, so real requests were larger. `evict eval --prompt-from` adds them."
 )

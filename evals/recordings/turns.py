@@ -37,14 +37,17 @@ class Turn(NamedTuple):
 class Messages:
     def __init__(self) -> None:
         self._known: dict[tuple[str, str], Known] = {}
+        self._by_identity: dict[tuple[str, int], Known] = {}
+        """The calls of a stored run share their messages, which then need no hashing."""
 
     def know(self, messages: list[Json], form: Format) -> list[Known]:
-        found = []
-        for index, raw in enumerate(messages):
-            if (name := (form.name, hash_of(canonical(raw)))) not in self._known:
-                self._known[name] = _known(raw, index, form)
-            found.append(self._known[name])
-        return found
+        held, name = self._by_identity, form.name
+        return [held.get((name, id(raw))) or self._by_content(raw, index, form) for index, raw in enumerate(messages)]
+
+    def _by_content(self, raw: Json, index: int, form: Format) -> Known:
+        if (name := (form.name, hash_of(canonical(raw)))) not in self._known:
+            self._known[name] = self._by_identity[form.name, id(raw)] = _known(raw, index, form)
+        return self._known[name]
 
 
 def _known(raw: Json, index: int, form: Format) -> Known:

@@ -13,6 +13,7 @@ lazy from eviction_planner.core.fates import findings as explaining
 lazy from eviction_planner.core.formats.registry import FORMATS
 lazy from eviction_planner.core.models.tokens import counter_for
 lazy from eviction_planner.core.recall import recall_on_branch
+lazy from eviction_planner.evals.recordings.stored import exported
 lazy from eviction_planner.store.database import Store
 
 Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
@@ -22,11 +23,9 @@ CutId = Annotated[
 
 
 def _stored_cut(store: Store, task_id: str, cut_id: int | None) -> int:
-    options.require_task(store, task_id)
-    if store.task(task_id) is None:
-        raise NotFound(f"Task {task_id!r} was purged.")
+    options.require_unpurged_task(store, task_id)
     if (cut_id := store.stored_cut(task_id, cut_id)) is None:
-        raise NotFound(f"Task {task_id!r} has had no cut, so none of its history is in the store.")
+        raise NotFound(f"Task {task_id!r} has had no cut, so none of its history is in the archive.")
     return cut_id
 
 
@@ -82,8 +81,12 @@ def why(
 
 
 def export(task: Task, cut_id: CutId = None, store: options.StoreUrl = None, config: options.Config = None) -> None:
-    """Print a task's original history, through its last cut, as a request that `evict eval` reads."""
+    """Print a task's original history for `evict eval`: all that is recorded, or else through its last cut."""
 
     with options.open_store(config, store) as opened:
+        if cut_id is None and opened.recorded_calls(task) and (runs := exported(opened, task)):
+            for run in runs:
+                print_json(run)
+            return
         parts = opened.request(_stored_cut(opened, task, cut_id))
         print_json(FORMATS[parts.format].request(parts))

@@ -9,15 +9,26 @@ from typing import Annotated
 import typer
 lazy from rich.progress import MofNCompleteColumn, Progress
 
-from eviction_planner.cli.options import AsJson, Config, ContextLimit, Model, ScorerModel, Set, settings_from
+from eviction_planner.cli.options import (
+    AsJson,
+    Config,
+    ContextLimit,
+    Model,
+    ScorerModel,
+    Set,
+    StoreUrl,
+    open_store,
+    settings_from,
+)
 from eviction_planner.cli.terminal import console, print_json, printable, table, warn
 from eviction_planner.schemas.errors import InvalidSettings
 lazy from eviction_planner.core.models.facts import facts_for
 lazy from eviction_planner.core.watch import window_of
 lazy from eviction_planner.evals import advice, evaluation, screenshots
 lazy from eviction_planner.evals.answering import Examiner
-lazy from eviction_planner.evals.recordings.loading import load
+lazy from eviction_planner.evals.recordings.loading import Loaded, load
 lazy from eviction_planner.evals.recordings.recording import Recording
+lazy from eviction_planner.evals.recordings.stored import load_stored
 lazy from eviction_planner.evals.report.accounts import Account, advice_account, evaluation_account, screenshot_account
 lazy from eviction_planner.evals.report.page import render_page
 lazy from eviction_planner.evals.results import Report, rows_of
@@ -36,6 +47,12 @@ Shares = Annotated[
     list[float] | None,
     typer.Option("--share", metavar="SHARE", help="How much of each run fits. Repeatable. By default 0.25, 0.5, 0.75."),
 ]
+Tasks = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--task", metavar="ID", help="Recorded tasks, with * for any part. With only --store, all. Repeatable."
+    ),
+]
 PromptFrom = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A request whose tools and system prompt go to runs that lack them.")
 ]
@@ -47,6 +64,8 @@ Limits = Annotated[
 
 def evaluate(
     paths: Paths = None,
+    tasks: Tasks = None,
+    store: StoreUrl = None,
     model: Model = None,
     shares: Shares = None,
     limits: Limits = None,
@@ -73,19 +92,20 @@ def evaluate(
     thresholds = evaluation.Thresholds(
         max_broken, max_cost, min_cache_read, min_answered, max_lost_changes, max_unanswered
     )
+    has_runs = bool(paths or tasks or store)
     if screenshots:
-        if paths or shares or limits or answer_model or html or thresholds != evaluation.Thresholds():
+        if has_runs or shares or limits or answer_model or html or thresholds != evaluation.Thresholds():
             raise typer.BadParameter("It takes only a model, settings and --json.", param_hint="--screenshots")
         _study_screenshots(settings, as_json)
         return
-    if prompt_from and not paths:
+    if prompt_from and not has_runs:
         raise typer.BadParameter("Give the recordings that it is for.", param_hint="--prompt-from")
     if html and not html.absolute().parent.is_dir():
         raise typer.BadParameter(f"There is no folder {html.parent}.", param_hint="--html")
 
     # A configured window is sized for the user's own runs, and would hold any scenario whole.
-    budgets = evaluation.budgets_for(shares or (), limits or (), settings.context_limit if paths else None)
-    recordings = _load(paths, prompt_from) if paths else scenarios(seed)
+    budgets = evaluation.budgets_for(shares or (), limits or (), settings.context_limit if has_runs else None)
+    recordings = _load(paths, tasks, store, settings, prompt_from) if has_runs else scenarios(seed)
     if answer_model and not any(recording.questions for recording in recordings):
         raise typer.BadParameter("None of these recordings has `questions`.", param_hint="--answer-model")
     examiner = Examiner(answer_model, answer_api_base, settings) if answer_model else None
@@ -95,7 +115,9 @@ def evaluate(
 
 
 def advise(
-    paths: Annotated[list[Path], typer.Argument(metavar="RECORDINGS", help="Files or folders.")],
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="RECORDINGS", help="Files or folders.")] = None,
+    tasks: Tasks = None,
+    store: StoreUrl = None,
     models: Annotated[
         list[str] | None, typer.Option("--model", metavar="NAME", help="A model to advise on. Repeatable.")
     ] = None,
@@ -108,12 +130,14 @@ def advise(
 ) -> None:
     """Say for each model whether these runs need evicting, and with what low mark and batch size."""
 
+    if not (paths or tasks or store):
+        raise typer.BadParameter("Give files, folders or --task.", param_hint="RECORDINGS")
     settings = Settings.load(**settings_from(config, pairs, context_limit=context_limit))
     if not (models := models or ([settings.model] if settings.model else [])):
         raise typer.BadParameter("Name at least one model.", param_hint="--model")
     for model in models:  # before the long work, and not after it
         window_of(facts_for(model), settings)
-    recordings = _load(paths, prompt_from)
+    recordings = _load(paths, tasks, store, settings, prompt_from)
     with _progress(len(recordings) * len(models)) as advance:
         found = [advice.advise(recordings, each, settings, tolerance=tolerance, on_progress=advance) for each in models]
     if as_json:
@@ -149,12 +173,16 @@ def _study_screenshots(settings: Settings, as_json: bool) -> None:
         _show(screenshot_account(model, rows))
 
 
-def _load(paths: list[Path], prompt_from: Path | None) -> list[Recording]:
-
-    loaded = load(paths, prompt_from)
-    for skipped in loaded.skipped:
+def _load(
+    paths: list[Path] | None, tasks: list[str] | None, store: str | None, settings: Settings, prompt_from: Path | None
+) -> list[Recording]:
+    found: list[Loaded] = [load(paths, prompt_from)] if paths else []
+    if tasks or store:
+        with open_store(None, store or settings.store) as opened:
+            found.append(load_stored(opened, tasks or ["*"], prompt_from))
+    for skipped in (each for loaded in found for each in loaded.skipped):
         warn(f"Skipped {skipped}")
-    return loaded.recordings
+    return [each for loaded in found for each in loaded.recordings]
 
 
 def _write_page(path: Path, report: Report, failures: list[str]) -> None:

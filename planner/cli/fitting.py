@@ -13,6 +13,7 @@ lazy from eviction_planner.core.formats.documents import split_request
 lazy from eviction_planner.core.planner import OWN_ARGUMENTS, Planner
 lazy from eviction_planner.evals.recordings.calls import notes_of
 lazy from eviction_planner.evals.recordings.loading import read_requests
+lazy from eviction_planner.evals.recordings.recording import IS_OPEN
 lazy from eviction_planner.schemas.settings import Settings
 
 File = Annotated[
@@ -110,7 +111,7 @@ def _prepare(
         warn(f"Note on the file: {note}")
     messages, fields = split_request(run)
     named = {"task_id": task_id or ("stdin" if file == "-" else Path(file).name.removesuffix(".gz").rsplit(".", 1)[0])}
-    request = {name: value for name, value in fields.items() if name not in {*OWN_ARGUMENTS, "notes"}}
+    request = {name: value for name, value in fields.items() if name not in {*OWN_ARGUMENTS, "notes", IS_OPEN}}
     if not (model := model or request.get("model") or Settings.load(**settings).model):
         raise typer.BadParameter("The file names no model. Give one, such as gpt-4o.", param_hint="--model")
     return Planner(**settings), messages, request | named | {"model": model}

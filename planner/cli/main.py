@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from eviction_planner.cli import archive, audit, evaluate, fitting, review, serve
+from eviction_planner.cli import archive, audit, evaluate, fitting, record, review, serve
 from eviction_planner.cli.terminal import printable, set_up
 from eviction_planner.schemas.errors import PlannerError
 
@@ -20,6 +20,7 @@ app.command("continue")(fitting.continue_)
 app.command("eval")(evaluate.evaluate)
 app.command()(evaluate.advise)
 app.command()(audit.log)
+app.command()(record.show)
 app.command()(archive.why)
 app.command()(archive.recall)
 app.add_typer(review.app, name="review")

@@ -78,3 +78,9 @@ def require_task(store: Store, task_id: str) -> None:
         near = [task.task_id for task in store.tasks(limit=_TASKS_SEARCHED) if task.task_id.startswith(task_id)]
         hint = f" Did you mean {' or '.join(map(repr, near[:3]))}?" if near else ""
         raise NotFound(f"There is no task {task_id!r} in the store.{hint}")
+
+
+def require_unpurged_task(store: Store, task_id: str) -> None:
+    require_task(store, task_id)
+    if store.task(task_id) is None:
+        raise NotFound(f"Task {task_id!r} was purged.")

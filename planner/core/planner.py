@@ -19,7 +19,7 @@ from eviction_planner.core.continuation import LEAST_OUTPUT_TOKENS, draft_contin
 from eviction_planner.core.cut.record import ArchiveDelta
 from eviction_planner.core.fit import Bills, Fit, Preview
 from eviction_planner.core.fitter import Fitter
-from eviction_planner.core.formats.plain import canonical, hash_of, plain_copy
+from eviction_planner.core.formats.plain import canonical, hash_of
 from eviction_planner.core.formats.registry import format_named, model_named_in
 from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.plan import PlanDraft, read_inventory
@@ -285,8 +285,7 @@ class Planner:
         if type(call) is not int:
             raise InvalidSettings(f"`call` must be a call's number, and is a {type(call).__name__}.")
         self.catch_up()
-        request: Json = plain_copy(self.store.recorded_request(task_id, call))  # equal values were one object
-        return request
+        return self.store.recorded_request(task_id, call)
 
     def purge(self, task_id: str) -> list[str]:
         """Erase all text stored under this name or id and its sub-agents, or raise `NotFound`. Returns the ids."""

@@ -15,7 +15,7 @@ from eviction_planner.core.planner import Planner
 from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.schemas.errors import InvalidSettings, PlannerError
 from eviction_planner.service import access
-from eviction_planner.service.api import audit, erasure, fitting, operations, reviews
+from eviction_planner.service.api import audit, erasure, fitting, operations, record, reviews
 from eviction_planner.service.errors import error_reply
 from eviction_planner.service.guard import Guard
 from eviction_planner.service.metrics import Metrics
@@ -58,7 +58,7 @@ def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhos
     app.state.metrics = Metrics()
     app.state.conversations = Conversations(planner.store, hands_out_ids=True)
 
-    for module in (fitting, audit, erasure, reviews, operations, access, pages):
+    for module in (fitting, audit, record, erasure, reviews, operations, access, pages):
         app.include_router(module.router)
     if upstream:
         app.router.default = Proxy(planner, app.state.conversations, upstream, app.state.metrics)

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from eviction_planner.core.record.trail import Content, Place, Trail
-from eviction_planner.core.task import sharing
 from eviction_planner.core.task.owners import Owners
 from eviction_planner.core.task.tasks import Task
 from eviction_planner.schemas.base import Json
@@ -183,7 +182,6 @@ def _call_of(receipt: Receipt, task: Task, sent_at: datetime) -> RecordedCall:
         cut_id=receipt.cut_id,
         tokens=receipt.tokens,
         request_hash=receipt.request_hash,
-        is_shared=sharing.is_shared(),
         shadow=receipt.shadow,
         shadow_cut_id=task.branch.cut_id if receipt.shadow else None,
     )

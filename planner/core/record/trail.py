@@ -1,16 +1,15 @@
 """What this process last recorded of a task, so that a call packs only what is new in it."""
 
+import marshal
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
-
 from eviction_planner.core.formats.markers import unmarked
 from eviction_planner.core.formats.parsed import ParsedMessage
-from eviction_planner.core.formats.plain import plain_copy, serialise
+from eviction_planner.core.formats.plain import Sealed, plain_copy, serialise
 from eviction_planner.core.formats.request_fields import as_recorded, is_omitted
 from eviction_planner.core.formats.tool_credentials import with_credentials_masked
 from eviction_planner.schemas.base import Json
@@ -18,6 +17,8 @@ from eviction_planner.store.packing import MESSAGES, Packer, delta_of
 from eviction_planner.store.recording import RECENT_CALLS, Packed
 
 _BYTES_A_KEY = 48
+_MARSHAL_VERSION = 2
+"""Later ones write the same value in different ways, by what else refers to it."""
 
 
 @dataclass(slots=True)
@@ -62,7 +63,7 @@ class Trail:
         request, messages_field, history, archived = content
         packer, messages = Packer(), request.get(messages_field)
         sent = messages if isinstance(messages, list | tuple) else ()
-        new = _Base(place, _signatures(sent), [*map(attrgetter("hash"), history)], {})
+        new = _Base(place, [*map(_signature, sent)], [*map(attrgetter("hash"), history)], {})
         base = self._base_for(new)
         fields = {
             name: MESSAGES if name == messages_field and value is sent else _field(name, value, packer, new, base)
@@ -82,9 +83,10 @@ class Trail:
         return packed, base.place if base else None
 
     def _base_for(self, new: _Base) -> _Base | None:
-        """One that shares a message is told by its end, since a harness may rewrite the start at each call."""
-        if len(self._bases) < 2:
-            return next(iter(self._bases), None)
+        """The one that shares the most messages, wherever they stand: a harness may rewrite the start at each call."""
+        latest = next(iter(self._bases), None)
+        if latest is None or len(self._bases) == 1 or new.history[: len(latest.history)] == latest.history:
+            return latest
         held = {*new.history}
         return max(self._bases, key=lambda each: len(held.intersection(each.history)))
 
@@ -97,16 +99,9 @@ def _field(name: str, value: Any, packer: Packer, new: _Base, base: _Base | None
     return known[1]
 
 
-def _signatures(values: Sequence[Any]) -> list[int]:
-    """Of the JSON, since `==` sees no change in the order of keys, nor between 1, 1.0 and true."""
-    try:
-        return [*map(hash, map(to_json, values))]
-    except ValueError:
-        return [*map(_signature, values)]
-
-
 def _signature(value: Any) -> int:
+    """`==` sees no change in the order of keys, nor between 1, 1.0 and true. marshal takes a seventh of JSON's time."""
     try:
-        return hash(to_json(value))
-    except ValueError:  # bytes, a lone surrogate or an object of the caller's
+        return hash(marshal.dumps(dict(value) if type(value) is Sealed else value, _MARSHAL_VERSION))
+    except ValueError:  # it holds an object of the caller's
         return hash(serialise(as_recorded(value)))

@@ -30,6 +30,7 @@ from eviction_planner.store.database import Store
 from eviction_planner.store.forks import after_fork
 from eviction_planner.store.patience import waiting
 
+_RECOGNISED = "auto-"
 _REMEMBERED_REQUESTS = 50_000
 _LEAST_CUT_EXCHANGES = 6
 """A history with fewer, none of which we saw happen, may be a prompt's examples."""
@@ -190,7 +191,7 @@ class Conversations:
         """Calls that race with one request work out the same new id, so they make one cut."""
         former_id, outline, stored_id = conversation.known.task_id, conversation.outline, conversation.stored_id
         assert outline, "only a recognised conversation is shared"
-        heir_id = stored_id(f"auto-{hash_of(canonical([former_id, outline.requests[0]]))[:16]}")
+        heir_id = stored_id(f"{_RECOGNISED}{hash_of(canonical([former_id, outline.requests[0]]))[:16]}")
         known = _new(stored_id)
         with self._if_the_store_answers():
             if self._store.hand_over_conversation(former_id, heir_id, outline.requests[0]):
@@ -209,8 +210,13 @@ class Conversations:
             yield
 
 
+def is_recognised(task_id: str) -> bool:
+    """Whether the proxy named the task."""
+    return task_id.startswith(_RECOGNISED)
+
+
 def _new(stored_id: StoredId) -> _Known:
-    return _Known(stored_id(f"auto-{secrets.token_hex(8)}"), is_stored=False)
+    return _Known(stored_id(f"{_RECOGNISED}{secrets.token_hex(8)}"), is_stored=False)
 
 
 def _position(outline: Outline, exchanges: list[str]) -> Position:

@@ -20,10 +20,6 @@ def shared(is_shared: bool) -> Iterator[None]:
         _is_shared.reset(token)
 
 
-def is_shared() -> bool:
-    return _is_shared.get()
-
-
 def check_may_store_text() -> None:
     if _is_shared.get():
         raise TaskIsShared

@@ -48,6 +48,8 @@ class FitReply(Frozen):
     format: FormatName
     receipt: Receipt
     """For `/v1/usage` and `/v1/overflow`, on any replica."""
+    call: int | None
+    """Its number in the record."""
 
 
 class ContinuationBody(FitBody):

@@ -15,6 +15,7 @@ from eviction_planner.schemas.errors import NotFound
 from eviction_planner.service.pages import chart
 from eviction_planner.service.pages.keys import key_of, name_of
 from eviction_planner.service.pages.paging import PageNumber, page_from, page_of
+from eviction_planner.service.pages.record import call_rows
 from eviction_planner.service.pages.rendering import plain_text, render
 from eviction_planner.service.state import ThePlanner
 from eviction_planner.store.database import Store
@@ -58,7 +59,8 @@ def task_page(
         if children:  # it has no row of its own
             return RedirectResponse(f"/tasks?parent={key_of(task_id)}", 303)
         raise _no_task(store, task_id)
-    calls = store.calls(task_id)
+    calls, recorded = store.calls(task_id), store.recorded_calls(task_id)
+    rows = call_rows(calls, recorded)
     cuts = store.cuts(task_id=task_id, every_kind=True, before_id=before, limit=_CUTS_A_PAGE + 1)
     shown = cuts[-_CUTS_A_PAGE:]
     window_tokens = next((cut.window_tokens for cut in reversed(cuts) if cut.kind == "cut"), None)
@@ -76,7 +78,9 @@ def task_page(
         cuts=shown[::-1],
         before=before,
         has_older=len(cuts) > len(shown),
-        calls=page_of(list(enumerate(calls, 1))[::-1], page, _CALLS_A_PAGE),
+        calls=page_of(rows[::-1], page, _CALLS_A_PAGE),
+        call_count=len(rows),
+        gaps=[each for each in recorded if each.gap],
     )
 
 

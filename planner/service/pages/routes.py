@@ -5,11 +5,12 @@ from importlib.resources import files
 from fastapi import APIRouter, Depends, Response
 
 from eviction_planner.service.access import signed_in_reviewer
-from eviction_planner.service.pages import audit, reviews
+from eviction_planner.service.pages import audit, record, reviews
 
 router = APIRouter(include_in_schema=False)
 router.include_router(reviews.router, dependencies=[Depends(signed_in_reviewer)])
 router.include_router(audit.router, dependencies=[Depends(signed_in_reviewer)])
+router.include_router(record.router, dependencies=[Depends(signed_in_reviewer)])
 
 
 @router.get("/static/style.css")

@@ -22,7 +22,6 @@ def upgrade() -> None:
         sa.Column("cut_id", sa.BigInteger),
         sa.Column("tokens", sa.BigInteger, nullable=False),
         sa.Column("request_hash", sa.Text, nullable=False),
-        sa.Column("is_shared", sa.Boolean, nullable=False),
         sa.Column("base_id", sa.BigInteger),
         sa.Column("fields", sa.Text),
         sa.Column("sent", sa.Text),
