@@ -200,11 +200,11 @@ class Store:
             return tasks.latest_calls(connection, task_id, since, until, limit)
 
     def record_call(
-        self, call: RecordedCall, packed: recording.Packed | None, base_id: int | None, *, is_late: bool = False
+        self, call: RecordedCall, packed: recording.Packed | None, base_id: int | None
     ) -> recording.Written | None:
-        """None if a purge has erased the call `base_id`, or came after a call that `is_late`."""
+        """None if a purge has erased the call `base_id`, which it is a delta of."""
         with self._database.write() as connection:
-            written = recording.add(connection, call, packed, base_id, is_late)
+            written = recording.add(connection, call, packed, base_id)
             if written is None:
                 connection.rollback()
             return written

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from itertools import batched
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, exists, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.record import RecordedCall
 from eviction_planner.store import chain, direct, recorded, tasks
 from eviction_planner.store.columns import to_json
 from eviction_planner.store.packing import Delta, delta_of
-from eviction_planner.store.tables import purges, requests, texts
+from eviction_planner.store.tables import requests, texts
 
 RECENT_CALLS = 4
 """How many of a task's calls a new one may be a delta of. Side calls come between those of a conversation."""
@@ -43,15 +43,11 @@ class Written(NamedTuple):
     number: int
 
 
-def add(
-    connection: Connection, call: RecordedCall, packed: Packed | None, base_id: int | None, is_late: bool
-) -> Written | None:
+def add(connection: Connection, call: RecordedCall, packed: Packed | None, base_id: int | None) -> Written | None:
     """Without `packed`, only the call's facts are stored."""
     task_id = call.task_id
     tasks.lock(connection, task_id)
     if base_id is not None and not direct.run(connection, _BASE, {"base": base_id}):
-        return None
-    if is_late and _was_purged_since(connection, call):
         return None
     last_number = direct.run(connection, _LAST_NUMBER, {"task": task_id})[0][0] or 0
     if packed and base_id is None and last_number:
@@ -69,11 +65,6 @@ def add(
     tasks.update(connection, task_id)
     chain.append(connection, "call", row["id"], {requests: [row], texts: fresh})
     return Written(row["id"], row["number"])
-
-
-def _was_purged_since(connection: Connection, call: RecordedCall) -> bool:
-    since = exists().where(purges.c.task_id == call.task_id, purges.c.timestamp >= call.timestamp)
-    return bool(connection.scalar(select(since)))
 
 
 def _on_a_stored_call(connection: Connection, task_id: str, whole: Packed) -> tuple[int | None, Packed]:

@@ -62,10 +62,12 @@ def _matching(task_ids: list[str], pattern: str) -> list[str]:
 
 
 def _calls(store: Store, task_id: str) -> Iterator[Call]:
-    """A cut that is newer than the record holds what came after it, as when recording was switched off."""
-    last = None
+    """Without retries. A cut that is newer than the record holds what came after, as when recording was stopped."""
+    last, seen = None, set()
     for last in store.recorded_run(task_id):
-        yield _call(last)
+        if (history := hash(tuple(map(id, last.history)))) not in seen:  # equal messages are one object
+            seen.add(history)
+            yield _call(last)
     if (cut_id := store.stored_cut(task_id)) and not (last and last.call.timestamp > store.cut(cut_id).timestamp):
         parts = store.request(cut_id)
         if last is None or len(parts.messages) > len(last.history):

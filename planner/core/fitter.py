@@ -13,7 +13,7 @@ from eviction_planner.core.formats.request_fields import is_chained, output_limi
 from eviction_planner.core.log import AuditLog
 from eviction_planner.core.loop import MOST_PASSES, Loop, kept_changing
 from eviction_planner.core.models.facts import facts_for
-from eviction_planner.core.record.recorder import Recorder
+from eviction_planner.core.record.recorder import Recorder, as_sent
 from eviction_planner.core.review.approval import Approval
 from eviction_planner.core.scoring.custom import CustomScorer
 from eviction_planner.core.scoring.scorer import Scorer
@@ -87,7 +87,16 @@ class Fitter:
             return watch.limits_for(task.facts, self.settings, None, watch.UNCALIBRATED)
         return self._loop.run(task, output_limit(request, task.history.form), visit)
 
-    def fit(self, task: Task, visit: Visit, name: str, messages: Sequence[Any], request: Json, markers: bool) -> Fit:
+    def fit(
+        self,
+        task: Task,
+        visit: Visit,
+        name: str,
+        messages: Sequence[Any],
+        request: Json,
+        markers: bool,
+        sent_as: Json | None,
+    ) -> Fit:
         """For a task that has taken in this call. `name` is the model's, as the provider is to be told it."""
         self.billing.check_steps(task)
         limits = self.run_loop(task, request, visit)
@@ -99,5 +108,7 @@ class Fitter:
             place_markers(task.prompt, task.facts.cache, sent, request)
         request.pop("model", None)
         request |= {form.model_field: name, form.messages_field: sent}
-        call = self.recorder.record(task, receipt, request) if self.settings.record else None
+        call = None
+        if self.settings.record:
+            call = self.recorder.record(task, receipt, as_sent(request, messages, form.messages_field, sent_as))
         return Fit(sent, request, form.name, visit.cut, task.branch.origins.copy(), receipt, self.billing, call)

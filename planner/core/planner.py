@@ -47,7 +47,7 @@ from eviction_planner.store.database import Store
 from eviction_planner.store.forks import after_fork
 
 OWN_ARGUMENTS = frozenset(
-    {"self", "messages", "task_id", "goal", "pinned", "format", "cache_markers", "parent_task_id", "user_id"}
+    {"self", "messages", "task_id", "goal", "pinned", "format", "cache_markers", "parent_task_id", "user_id", "sent_as"}
 )
 """Names that `fit` takes for itself, so they cannot pass through it as fields of a request."""
 _MOST_FITTERS = 1_024
@@ -126,6 +126,7 @@ class Planner:
         cache_markers: bool = True,
         parent_task_id: str | None = None,
         user_id: str | None = None,
+        sent_as: Json | None = None,
         **request: Any,
     ) -> Fit:
         """The request to send: nearly always the one that came, and after a logged cut a smaller one.
@@ -133,19 +134,21 @@ class Planner:
         `request` is the rest of the provider's request. `goal` is what items are scored against, if no
         longer the first user turn. `pinned` holds indexes into `messages`, each needed only once.
         `cache_markers=False` is for a caller that places its own afterwards. `parent_task_id` is the task that
-        started this one, and `user_id` names the end user if the request does not.
+        started this one, and `user_id` names the end user if the request does not. `sent_as` is for the record: the
+        whole request that the fitted messages will go out in, if that is not `request`.
         """
         request = {name: value for name, value in request.items() if name != "tools" or value is not None}
         if self.profiles.has_shadow and self.is_shadow(model_named_in(request)):
             with self.shadow.backlog.excusing():
                 model, fitter = self._fitter(name := self._model(request))
                 owner, goal = _owner(parent_task_id, user_id, request), _checked_goal(goal)
-                return self.shadow.fit(fitter, model, name, messages, task_id, format, request, owner, goal, pinned)
+                call = messages, task_id, format, request, owner, goal, pinned, _checked_request(sent_as)
+                return self.shadow.fit(fitter, model, name, *call)
             return self.shadow.unseen(messages, task_id, format, request, self.settings.model)
-        name = self._model(request)
+        name, sent_as = self._model(request), _checked_request(sent_as)
 
         def finish(fitter: Fitter, task: Task, visit: Visit) -> Fit:
-            return fitter.fit(task, visit, name, messages, request, cache_markers)
+            return fitter.fit(task, visit, name, messages, request, cache_markers, sent_as)
 
         owner = _owner(parent_task_id, user_id, request)
         return self._visit(finish, messages, task_id, format, request, owner, goal, pinned)
@@ -394,6 +397,12 @@ def _checked_goal(goal: object) -> str | None:
     if goal is not None and not isinstance(goal, str):
         raise InvalidSettings(f"`goal` must be a string, and is a {type(goal).__name__}.")
     return goal
+
+
+def _checked_request(sent_as: object) -> Json | None:
+    if sent_as is not None and not isinstance(sent_as, dict):
+        raise InvalidSettings(f"`sent_as` must be a request, as a dict, and is a {type(sent_as).__name__}.")
+    return sent_as
 
 
 def _check_count(name: str, tokens: object, *, least: int) -> None:

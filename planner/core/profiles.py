@@ -43,6 +43,7 @@ class Profiles:
                 _check_names(f'[{kind}."{name}"]', table, _UPSTREAMS if kind == "models" else set())
         for harness in (None, *settings.harnesses):
             self._check(harness)
+        self.has_record = any(each.record or each.mode == "shadow" for each in self.all())
         self.has_shadow = any(each.mode == "shadow" for each in self.all())
 
     def modes(self, harness: str | None) -> set[str]:

@@ -11,6 +11,7 @@ from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.recall import RECALL_PARAMETERS
 from eviction_planner.core.task.owners import users_named_in
+from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.errors import PlannerError, StoreUnavailable
 
@@ -38,6 +39,13 @@ def wants_markers(planner: Planner, model: str | None) -> bool:
 def user_named_in(*settings: Mapping[str, Any] | None) -> str | None:
     """The end user, from the provider's fields among a framework's settings."""
     return next((user_id for each in settings if each for user_id in users_named_in(each)), None)
+
+
+def sent_as(planner: Planner, request: Callable[[], Mapping[str, Any]]) -> Json | None:
+    """For the record, the fields that a framework is given beside the messages. They are read only if it is on."""
+    if not planner.profiles.has_record:
+        return None
+    return {name: value for name, value in request().items() if value not in (None, [], {})}
 
 
 def recall(planner: Planner, receipt: Receipt | None, query: str) -> str:

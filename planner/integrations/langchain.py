@@ -112,7 +112,8 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
         profile = self.planner.profiles.of(model or "", self.planner.harness)
         if profile.settings.context_limit and max_tokens == facts_for(profile.model).max_output_tokens:
             max_tokens = None
-        return {
+        prompt = {"system": request.system_prompt, "tools": self._schemas.reflect(task_id, request.tools)}
+        return prompt | {
             "messages": self._messages.reflect(task_id, request.messages),
             "task_id": task_id,
             "parent_task_id": thread_id if thread_id and thread_id != task_id else None,
@@ -122,8 +123,7 @@ class EvictionMiddleware(AgentMiddleware[Any, Any, Any]):
             "model": model,
             "max_tokens": max_tokens,
             "thinking": _option(request, "thinking"),
-            "system": request.system_prompt,
-            "tools": self._schemas.reflect(task_id, request.tools),
+            "sent_as": calls.sent_as(self.planner, lambda: _settings(request) | prompt),
         }
 
     def _fitted(self, request: ModelRequest[Any], arguments: Json, fit: Fit) -> ModelRequest[Any]:
@@ -135,6 +135,12 @@ def _option(request: ModelRequest[Any], name: str) -> Any:
     """One of a provider's own settings, which can be given for the call or in two places on the model."""
     model_kwargs = getattr(request.model, "model_kwargs", None) or {}
     return request.model_settings.get(name) or getattr(request.model, name, None) or model_kwargs.get(name)
+
+
+def _settings(request: ModelRequest[Any]) -> Json:
+    """The model's own, and then the call's."""
+    choices = {"tool_choice": request.tool_choice, "response_format": getattr(request.response_format, "schema", None)}
+    return request.model.asdict() | request.model_settings | {name: each for name, each in choices.items() if each}
 
 
 def _execution(request: ModelRequest[Any]) -> ExecutionInfo:

@@ -10,7 +10,7 @@ import litellm
 from cachetools import LRUCache
 from litellm.exceptions import BadRequestError, ServiceUnavailableError
 from litellm.integrations.custom_logger import CustomLogger
-from litellm.types.utils import CallTypes
+from litellm.types.utils import CallTypes, all_litellm_params
 
 from eviction_planner.core.fit import Fit
 from eviction_planner.core.formats.registry import FORMATS
@@ -29,6 +29,7 @@ _FIELDS = (
     *("thinking", "reasoning_effort", "user", "safety_identifier"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens"),
 )
+_OWN_ARGUMENTS = frozenset(all_litellm_params)
 _ROUTES: dict[CallTypes | None, FormatName] = {
     CallTypes.acompletion: "chat",
     CallTypes.anthropic_messages: "anthropic",
@@ -163,7 +164,14 @@ def _fit_arguments(planner: Planner, task_id: str, call: Json, format_name: Form
         "user_id": calls.user_named_in({"metadata": call.get("metadata")}),
         "model": _model_name(planner, call),
         "cache_markers": not call.get("cache_control_injection_points"),
+        "sent_as": calls.sent_as(planner, lambda: _for_the_provider(call, format_name)),
     }
+
+
+def _for_the_provider(call: Json, format_name: FormatName) -> Json:
+    """Without LiteLLM's own arguments, which hold keys, clients and the proxy's copy of the request."""
+    own = _OWN_ARGUMENTS if format_name == "chat" else _OWN_ARGUMENTS - {"metadata"}
+    return {name: value for name, value in call.items() if name not in own}
 
 
 def _fitted(call: Json, fit: Fit) -> Json:

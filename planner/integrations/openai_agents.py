@@ -132,7 +132,9 @@ class EvictionModel(Model):
             call["tools"] = [tool for tool in call["tools"] if tool is not self.recall_tool]
             with ShadowCall(self._planner) as shown:
                 if not is_chained:
-                    await self._planner.offload(self._show, shown, key, functools.partial(_fit_arguments, call, name))
+                    await self._planner.offload(
+                        self._show, shown, key, functools.partial(_fit_arguments, self._planner, call, name)
+                    )
                 return shown, await ask(call)
         if is_chained:
             return None, await ask(call)
@@ -140,7 +142,7 @@ class EvictionModel(Model):
         if type(self._inner).__name__ == "LitellmModel" and calls.wants_markers(self._planner, name):
             markers = {"cache_control_injection_points": _LITELLM_MARKERS}
             call["model_settings"] = replace(settings, extra_args=markers | extra_args)
-        make_fit = functools.partial(self._planner.offload, self._fit, key, _fit_arguments(call, name))
+        make_fit = functools.partial(self._planner.offload, self._fit, key, _fit_arguments(self._planner, call, name))
         return await calls.asend(self._planner, make_fit, lambda fit: ask(call | {"input": fit.messages}))
 
     def _fit(self, key: str, arguments: Json) -> Fit:
@@ -236,7 +238,7 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _fit_arguments(call: Json, model: str | None) -> Json:
+def _fit_arguments(planner: Planner, call: Json, model: str | None) -> Json:
     settings: ModelSettings = call["model_settings"]
     return {
         "messages": [{"role": "user", "content": call["input"]}] if isinstance(call["input"], str) else call["input"],
@@ -248,6 +250,19 @@ def _fit_arguments(call: Json, model: str | None) -> Json:
         "max_output_tokens": settings.max_tokens,
         "reasoning_effort": settings.reasoning and settings.reasoning.effort,
         "tools": _tool_schemas(call),
+        "sent_as": calls.sent_as(planner, lambda: {"model": model} | _fields(call)),
+    }
+
+
+def _fields(call: Json) -> Json:
+    """A tool whose definition the SDK writes for the provider is only named."""
+    schema, tools = call["output_schema"], call["tools"]
+    named = [{"name": each.name} for each in tools if not isinstance(each, FunctionTool) or each.defer_loading]
+    return vars(call["model_settings"]) | {
+        "instructions": call["system_instructions"],
+        "prompt": call.get("prompt"),
+        "output_schema": schema.json_schema() if schema and not schema.is_plain_text() else None,
+        "tools": _tool_schemas(call) + named,
     }
 
 

@@ -83,6 +83,13 @@ class Eviction(AbstractCapability[Any]):
         parameters = request_context.model_request_parameters
         history = pydantic_ai_messages.Units(request_context.messages)
         dicts = self._mirror.reflect(task_id, history.units)
+        prompt: Json = {
+            "system": [chat.text(part.content) for part in parameters.instruction_parts or ()],
+            "tools": [
+                FORMATS["chat"].tool(tool.name, tool.description or "", tool.parameters_json_schema)
+                for tool in parameters.declared_tool_defs.values()
+            ],
+        }
         self._fit = fit = await self.planner.afit(
             dicts,
             task_id=task_id,
@@ -97,11 +104,10 @@ class Eviction(AbstractCapability[Any]):
             max_tokens=settings.get("max_tokens"),
             thinking=settings.get("anthropic_thinking"),
             reasoning_effort=settings.get("thinking"),
-            system=[chat.text(part.content) for part in parameters.instruction_parts or ()],
-            tools=[
-                FORMATS["chat"].tool(tool.name, tool.description or "", tool.parameters_json_schema)
-                for tool in parameters.declared_tool_defs.values()
-            ],
+            sent_as=calls.sent_as(
+                self.planner, lambda: {"model": request_context.model.model_name} | settings | prompt
+            ),
+            **prompt,
         )
         return history, fit, dicts
 

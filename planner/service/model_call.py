@@ -89,7 +89,7 @@ class ModelCall:
                 return Passing(self._body, Unfitted.WOULD_BE_REFUSED)
             return Passing(self._rewritten(body, messages, body | {field: preview.messages}), cut=preview.cut)
 
-        fit = self._in_its_task(self.planner.fit, arguments)
+        fit = self._in_its_task(self.planner.fit, arguments | {"sent_as": body})
         if fit.receipt.shadow:
             return Fitted(self._body, fit.receipt, None)
         changes = {name: value for name, value in fit.request.items() if name != self._format.model_field}

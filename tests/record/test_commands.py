@@ -1,6 +1,7 @@
 """`evict show`, and whole runs from the store for `export`, `eval` and `advise`."""
 
 import json
+import re
 
 import pytest
 
@@ -8,7 +9,7 @@ from eviction_planner import NotFound
 from eviction_planner.evals.recordings.loading import load
 from eviction_planner.evals.recordings.stored import load_stored
 from support.harness import fit_each_call
-from support.histories import MODELS, talk, tool, tool_loop, user
+from support.histories import FORMATS, talk, tool, tool_loop, user
 
 TOOLS = [tool("chat", "read")]
 HISTORY = [user("Audit the ledger."), *tool_loop("chat", 16)]
@@ -26,7 +27,7 @@ def test_show_prints_the_request_and_lists_the_calls(planner, evict):
         evict("show", "task", "--call", 1)
 
 
-@pytest.mark.parametrize("format", MODELS)
+@pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("keeps_ours", [False, True])
 def test_export_is_the_whole_run_as_it_would_have_been_with_no_cut(planner, evict, format, keeps_ours):
     original, history = [user("Audit the ledger.")], [user("Audit the ledger.")]
@@ -45,8 +46,7 @@ def test_retries_side_calls_and_masked_results_leave_one_run(planner):
         masked = [each | {"content": "[masked]"} if each["role"] == "tool" else each for each in HISTORY[: end - 1]]
         for history in ([*masked, HISTORY[end - 1]], [*masked, HISTORY[end - 1]], [user("Write a title.")]):
             planner.fit(history, task_id="task")
-    (run,) = load_stored(planner.store, ["task"]).recordings
-    assert run.messages == HISTORY[:11]
+    assert [run.messages for run in load_stored(planner.store, ["task"]).recordings] == [HISTORY[:11]]
 
 
 def test_a_history_that_the_harness_compacted_is_a_second_run(planner, evict, tmp_path):
@@ -81,7 +81,7 @@ def test_eval_and_advise_give_the_same_figures_from_the_store_a_log_and_the_expo
     from_log, *others = (each["summary"] for each in figures("eval", "--share", 0.5, "--json"))
     assert others == [from_log] * 2
     assert from_log[0]["tally"]["calls"] == len(requests)
-    from_log, *others = figures("advise", "--json")
+    from_log, *others = (re.sub(r"'recording': '.*?'", "", str(each)) for each in figures("advise", "--json"))
     assert others == [from_log] * 2
 
 

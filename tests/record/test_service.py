@@ -14,14 +14,14 @@ MINE, THEIRS = {"authorization": "Bearer my-key"}, {"authorization": "Bearer the
 
 @pytest.fixture(scope="module")
 def provider():
-    with ScriptedProvider(window_tokens=3500) as provider:
+    with ScriptedProvider(window_tokens=3000) as provider:
         yield provider
 
 
 @pytest.fixture(scope="module")
 def service(provider, tmp_path_factory):
     store = f"sqlite:///{tmp_path_factory.mktemp('record') / 'store.db'}"
-    models = {"watched": {"model": "gpt-4o"}}
+    models = {"watched": {"model": "gpt-4o", "mode": "shadow"}}
     settings = {"context_limit": 6000, "record": True, "reviewer_tokens": TOKENS, "models": models}
     with running(store=store, upstream=provider.url, **settings) as service:
         yield service
@@ -36,12 +36,12 @@ def shown(service, task_id, headers=None):
 
 @pytest.mark.parametrize("format", MODELS)
 def test_it_is_what_the_provider_got_the_attempt_that_overflowed_included(service, provider, format):
-    before = len(provider.bodies)
+    before = len(provider.requests)
     for rounds in (2, 21, 22):
         reply = service.call(format, long_history(format, rounds), task_id=format, temperature=0, goal="theirs")
         assert reply.status_code == 200
-    assert len(provider.bodies[before:]) == 4
-    assert shown(service, format) == [*map(json.dumps, provider.bodies[before:])]
+    assert len(got := provider.requests[before:]) == 4
+    assert shown(service, format) == [json.dumps(each.body) for each in got]
 
 
 @pytest.mark.parametrize("model", ["gpt-4o", "watched"])

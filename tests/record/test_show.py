@@ -43,7 +43,8 @@ class Fleet:
             arguments["metadata"] = {"trace": self.choose.random(), "ref": "ref:messages"}
         fit = self.replicas[replica].fit(messages, **arguments)
         self.returned.append(as_json(fit.request))
-        assert fit.call == len(self.returned)
+        assert fit.call == (None if fit.receipt.shadow else len(self.returned))
+        self.replicas[replica].catch_up()
         return fit
 
 
@@ -75,14 +76,14 @@ def play(run, fleet, choose, *, replaces):
     return harness
 
 
-def check(url, format, seed):
+def check(url, format, seed, **settings):
     choose = random.Random(f"{format}{seed}")
     dialect = choose.choice([each for each in DIALECTS if (each.native or each.format) == format])
     run = random_run(dialect, "tools", seed, giants=False)
-    fleet = Fleet(url, run.settings, choose)
+    fleet = Fleet(url, run.settings | settings, choose)
     with fleet.stack:
         harness, reader = play(run, fleet, choose, replaces=choose.random() < 0.5), fleet.start()
-        assert any(each.fit.cut for each in harness.exchanges)
+        assert reader.store.cuts()
         assert [as_json(reader.show("run", call.number)) for call in reader.calls("run")] == fleet.returned
         assert [as_json(each.request) for each in reader.store.recorded_run("run")] == fleet.returned
         assert [call.cut_id for call in reader.calls("run")] == [each.fit.receipt.cut_id for each in harness.exchanges]
@@ -97,3 +98,7 @@ def test_show_equals_what_fit_returned_across_cuts_forks_edits_and_restarts(sqli
 
 def test_it_does_on_postgresql_too(postgres_url):
     check(postgres_url, "anthropic", 1)
+
+
+def test_it_does_in_shadow_mode_too(sqlite_url):
+    check(sqlite_url, "chat", 1, mode="shadow")

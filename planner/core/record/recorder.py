@@ -3,12 +3,13 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
+from eviction_planner.core.formats.markers import ANTHROPIC_MARKER
 from eviction_planner.core.record.trail import Content, Place, Trail
 from eviction_planner.core.task.owners import Owners
 from eviction_planner.core.task.tasks import Task
@@ -29,18 +30,6 @@ _CALL_BYTES = 2_000
 _CATCH_UP_CALLS = 50
 """How many of its task's waiting calls a new one writes, so that no caller pays for a whole outage."""
 _RETRY_SECONDS = 2.0
-
-_on_the_wire: ContextVar[Callable[[Json], Json] | None] = ContextVar("on_the_wire", default=None)
-
-
-@contextmanager
-def sent_as(on_the_wire: Callable[[Json], Json]) -> Iterator[None]:
-    """For a caller that makes another request of the one that `fit` returns. That is then the one recorded."""
-    token = _on_the_wire.set(on_the_wire)
-    try:
-        yield
-    finally:
-        _on_the_wire.reset(token)
 
 
 @dataclass(slots=True)
@@ -76,13 +65,11 @@ class Recorder:
         branch, form = task.branch, task.history.form
         alignment = branch.original.alignment
         archived, shift = (alignment.length, alignment.shift) if receipt.cut_id else (0, 0)
-        request = on_the_wire(request) if (on_the_wire := _on_the_wire.get()) else request
         content = Content(request, form.messages_field, branch.own.entries[archived - shift :], archived)
         task.trail = task.trail or Trail()
-        return self.add(_call_of(receipt, task, sent_at or datetime.now(UTC)), content, task.trail, task.owners)
+        return self._add(_call_of(receipt, task, sent_at or datetime.now(UTC)), content, task.trail, task.owners)
 
-    def add(self, call: RecordedCall, content: Content, trail: Trail, owners: Owners) -> int | None:
-        """`record`, however the request was made. One thread at a time may use a trail."""
+    def _add(self, call: RecordedCall, content: Content, trail: Trail, owners: Owners) -> int | None:
         entry = _Entry(call, owners)
         entry.packed, entry.base = trail.pack(content, entry.place)
         try:
@@ -116,7 +103,7 @@ class Recorder:
             if count := sum(len(each.entries) for each in self._queues.values()):
                 logger.error("The store is still unavailable, so %d calls are missing from the record.", count)
 
-    def _write(self, entry: _Entry, *, is_late: bool = False) -> bool:
+    def _write(self, entry: _Entry) -> bool:
         """False if the call that it is a delta of is not in the store."""
         if entry.base and entry.base.id is None:
             return False
@@ -124,7 +111,7 @@ class Recorder:
             entry.owners.save()
         entry.owners.save()
         base_id = entry.base.id if entry.base else None
-        if written := self._store.record_call(entry.call, entry.packed, base_id, is_late=is_late):
+        if written := self._store.record_call(entry.call, entry.packed, base_id):
             entry.place.id, entry.place.number = written.id if entry.packed else None, written.number
         return written is not None
 
@@ -135,9 +122,10 @@ class Recorder:
         with queue.writing:
             while most and queue.entries:
                 most, entry = most - 1, queue.entries[0]
-                if not self._write(entry, is_late=True):
+                was_purged = self._store.purges(task_id, since=entry.call.timestamp)
+                if not (was_purged or self._write(entry)):
                     entry.packed = entry.base = None
-                    self._write(entry, is_late=True)
+                    self._write(entry)
                 with self._lock:
                     self._size_bytes -= queue.entries.popleft().size_bytes
                     if not queue.entries:
@@ -169,6 +157,15 @@ class Recorder:
             if self._retry is threading.current_thread():
                 self._retry = None
                 self._retry_later()
+
+
+def as_sent(request: Json, messages: Sequence[Any], messages_field: str, sent_as: Json | None) -> Json:
+    """`sent_as`, with all that the planner changes in a request. A string stays in place of the message that it is."""
+    if sent_as is None:
+        return request
+    is_string = isinstance(sent_as.get(messages_field), str) and request[messages_field] == messages
+    changed = (ANTHROPIC_MARKER,) if is_string else (messages_field, ANTHROPIC_MARKER)
+    return sent_as | {name: request[name] for name in changed if name in request}
 
 
 def _call_of(receipt: Receipt, task: Task, sent_at: datetime) -> RecordedCall:

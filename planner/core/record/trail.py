@@ -63,7 +63,7 @@ class Trail:
         request, messages_field, history, archived = content
         packer, messages = Packer(), request.get(messages_field)
         sent = messages if isinstance(messages, list | tuple) else ()
-        new = _Base(place, [*map(_signature, sent)], [*map(attrgetter("hash"), history)], {})
+        new = _Base(place, [*map(signature, sent)], [*map(attrgetter("hash"), history)], {})
         base = self._base_for(new)
         fields = {
             name: MESSAGES if name == messages_field and value is sent else _field(name, value, packer, new, base)
@@ -92,14 +92,14 @@ class Trail:
 
 
 def _field(name: str, value: Any, packer: Packer, new: _Base, base: _Base | None) -> Any:
-    signature, known = _signature(value), base.fields.get(name) if base else None
-    if known is None or known[0] != signature:
-        known = signature, packer.packed(with_credentials_masked({name: as_recorded(value)})[name])
+    new_signature, known = signature(value), base.fields.get(name) if base else None
+    if known is None or known[0] != new_signature:
+        known = new_signature, packer.packed(with_credentials_masked({name: as_recorded(value)})[name])
     new.fields[name] = known
     return known[1]
 
 
-def _signature(value: Any) -> int:
+def signature(value: Any) -> int:
     """`==` sees no change in the order of keys, nor between 1, 1.0 and true. marshal takes a seventh of JSON's time."""
     try:
         return hash(marshal.dumps(dict(value) if type(value) is Sealed else value, _MARSHAL_VERSION))

@@ -10,6 +10,7 @@ from eviction_planner.core.fitter import Fitter
 from eviction_planner.core.formats.registry import FORMATS, format_of, model_named_in
 from eviction_planner.core.models.overflow import read_overflow
 from eviction_planner.core.models.usage import read_usage
+from eviction_planner.core.record.recorder import as_sent
 from eviction_planner.core.shadow.backlog import Backlog
 from eviction_planner.core.shadow.uncut import Sighting, UncutTask
 from eviction_planner.core.task import sharing
@@ -45,12 +46,13 @@ class Shadow:
         owner: Owner,
         goal: str | None,
         pinned: Iterable[int],
+        sent_as: Json | None,
     ) -> Fit:
         """`name` is what the request calls the model."""
         sharing.check_may_store_text()
         with self._uncut.locked(task_id) as task:
             task.observe(messages, model, request, format, pinned)
-            seen, format = task.sighting(request, name, fitter.settings), task.history.form.name
+            seen, format = task.sighting(messages, request, sent_as, name, fitter.settings), task.history.form.name
             self.backlog.add(task_id, partial(self._follow, fitter.aside, seen, format, owner, goal), task.size_bytes)
         return _as_it_came(messages, request, name, format, seen.receipt, ShadowBilling(self.backlog, fitter.billing))
 
@@ -86,6 +88,7 @@ class Shadow:
             task.follow()
             fitter.billing.charge(task, receipt)
             request = _whole(seen.request, receipt.name or receipt.model, seen.messages, format)
+            request = as_sent(request, seen.messages, FORMATS[format].messages_field, seen.sent_as)
             fitter.recorder.record(task, receipt, request, seen.sent_at)
 
         fitter.visit(

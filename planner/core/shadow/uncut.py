@@ -1,10 +1,12 @@
 """A call as it goes out, read on the caller's thread with no store, so that nothing on the side can hold it up."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple, override
+from typing import Any, NamedTuple, override
 
 from eviction_planner.core import watch
 from eviction_planner.core.formats.request_fields import as_recorded, is_omitted
+from eviction_planner.core.record.trail import signature
 from eviction_planner.core.task.billing import receipt_for
 from eviction_planner.core.task.tasks import Task
 from eviction_planner.schemas.base import Json
@@ -18,6 +20,7 @@ class Sighting(NamedTuple):
     receipt: Receipt
     messages: list[Json]
     request: Json
+    sent_as: Json | None
     pins: frozenset[str]
     """All so far, so that none is lost with a call that is passed over."""
     sent_at: datetime
@@ -26,19 +29,32 @@ class Sighting(NamedTuple):
 class UncutTask(Task):
     """Its receipts are of the request that the provider sees, so the reported usage calibrates the right count."""
 
-    _copies: Json = {}
+    _copies: dict[int, Any] = {}
+    """Of the last call's messages and fields, by their signatures."""
 
-    def sighting(self, request: Json, name: str, settings: Settings) -> Sighting:
+    def sighting(
+        self, messages: Sequence[Any], request: Json, sent_as: Json | None, name: str, settings: Settings
+    ) -> Sighting:
         """For a task that has taken in this call."""
+        last, messages_field = self._copies, self.history.form.messages_field
+        self._copies = {}
+
+        def copy(value: Any) -> Any:
+            key = signature(value)
+            self._copies[key] = copied = last[key] if key in last else as_recorded(value)
+            return copied
+
+        def fields(given: Json) -> Json:
+            return {
+                field: [] if field == messages_field and not isinstance(value, str) else copy(value)
+                for field, value in given.items()
+                if not is_omitted(value)
+            }
+
         limits = watch.limits_for(self.facts, settings, None, watch.UNCALIBRATED)
-        last, given = self._copies, ((field, value) for field, value in request.items() if not is_omitted(value))
-        self._copies = {
-            field: last.get(field) if value == last.get(field) else as_recorded(value) for field, value in given
-        }
         receipt = receipt_for(self, limits, name).model_copy(update={"shadow": True})
-        return Sighting(
-            receipt, [each.raw for each in self.history.entries], self._copies, self.state.pins, datetime.now(UTC)
-        )
+        copies = [*map(copy, messages)], fields(request), sent_as and fields(sent_as)
+        return Sighting(receipt, *copies, self.state.pins, datetime.now(UTC))
 
     @override
     def add_pins(self, pins: set[str]) -> None:

@@ -104,8 +104,8 @@ class Conversations:
         except TaskIsShared:
             self._hand_over(conversation)
             fitted = fit(conversation.known.task_id)
-        if fitted.cut:
-            self._note_cut(conversation.known.task_id, conversation.outline)
+        if fitted.cut or (isinstance(fitted, Fit) and fitted.call == 1):
+            self._note_text(conversation.known.task_id, conversation.outline)
         return fitted
 
     def carry_over(self, task_id: str, run: str, format: FormatName | None, messages: Sequence[Any]) -> None:
@@ -198,7 +198,7 @@ class Conversations:
                 known = _Known(heir_id, is_stored=True, has_other_senders=True)
         conversation.known = self._note(known, outline)
 
-    def _note_cut(self, task_id: str, outline: Outline | None) -> None:
+    def _note_text(self, task_id: str, outline: Outline | None) -> None:
         """The task now holds text, which a purge of any other version of this conversation must find."""
         if outline and len(exchanges := outline.exchanges()) >= _LEAST_CUT_EXCHANGES:
             with self._if_the_store_answers():
