@@ -22,7 +22,7 @@ def provider():
 def service(provider, tmp_path_factory):
     store = f"sqlite:///{tmp_path_factory.mktemp('record') / 'store.db'}"
     models = {"watched": {"model": "gpt-4o", "mode": "shadow"}}
-    settings = {"context_limit": 6000, "record": True, "reviewer_tokens": TOKENS, "models": models}
+    settings = {"context_limit": 9000, "record": True, "reviewer_tokens": TOKENS, "models": models}
     with running(store=store, upstream=provider.url, **settings) as service:
         yield service
 
