@@ -21,6 +21,7 @@ from eviction_planner.store import (
     archive,
     conversations,
     cuts,
+    handles,
     preparations,
     purges,
     recorded,
@@ -117,6 +118,13 @@ class Store:
         """Notes whose the task is. Raises `InvalidSettings` for a second parent, and for a cycle."""
         with self._database.write(durable=False) as connection:
             trees.link(connection, task_id, parent_task_id, user_ids)
+
+    def handle(self, task_id: str) -> str:
+        """It is made when it is first asked for, and lasts until the task is purged."""
+        return handles.of_task(self._database, task_id)
+
+    def task_with_handle(self, handle: str) -> str | None:
+        return handles.holder(self._database, handle)
 
     def spent_by_others(self, task_id: str) -> Spending:
         """By the rest of the tree of sub-agents that the task is in."""

@@ -9,7 +9,7 @@ from eviction_planner.schemas.errors import StoreUnavailable
 from eviction_planner.store import fulltext, tables
 from eviction_planner.store.transactions import Database
 
-REVISION = "0008_shadow"
+REVISION = "0009_handles"
 """The newest in migrations/versions. Revisions are numbered, so that a later release's can be told from an earlier."""
 
 MIGRATIONS = Path(__file__).with_name("migrations")

@@ -44,7 +44,10 @@ tasks = Table(
     Column("steps", BigInteger, nullable=False, server_default=text("0")),
     _content("parent_task_id", nullable=True),
     _content("continued_as", nullable=True),
+    _column("handle", Text, nullable=True),
+    _column("opening", Text, nullable=True),
     Index("eviction_tasks_by_parent", "parent_task_id"),
+    Index("eviction_tasks_by_handle", "handle", unique=True),
 )
 
 users = Table(

@@ -10,11 +10,12 @@ from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.schemas.errors import InvalidSettings, PlannerError
-from eviction_planner.service import access
+from eviction_planner.service import access, mcp
 from eviction_planner.service.api import audit, erasure, fitting, operations, record, reviews
 from eviction_planner.service.errors import error_reply
 from eviction_planner.service.guard import Guard
@@ -39,7 +40,8 @@ def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhos
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         days = settings.retain_days
         retention = asyncio.create_task(apply_retention(planner, days, app.state.metrics)) if days else None
-        yield
+        async with recall_server.running():
+            yield
         if retention:
             retention.cancel()
         if upstream:
@@ -60,6 +62,8 @@ def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhos
 
     for module in (fitting, audit, record, erasure, reviews, operations, access, pages):
         app.include_router(module.router)
+    recall_server = mcp.RecallServer(planner, app.state.metrics)
+    app.router.routes.append(Route(mcp.PATH, recall_server))
     if upstream:
         app.router.default = Proxy(planner, app.state.conversations, upstream, app.state.metrics)
 

@@ -28,6 +28,7 @@ class Metrics:
         self.errors = self._counter("errors", "Our own error replies.", "code")
         self.upstream_replies = self._counter("upstream_replies", "The upstream's replies.", "status")
         self.overflow_retries = self._counter("overflow_retries", "Requests sent again after a deeper cut.")
+        self.recalls = self._counter("mcp_recalls", "Calls of the recall tool at /mcp.", "outcome")
         self.cuts = self._counter("cuts", "Cuts that this replica made.", *_WHOSE, "trigger", "strategy")
         self.shadow_cuts = self._counter("shadow_cuts", "Cuts that it only logged.", *_WHOSE, "trigger", "strategy")
         self.passed_over = self._counter("shadow_passed_over", "Calls that shadow mode did not follow.", *_WHOSE)

@@ -32,6 +32,10 @@ class Scope:
         _, mark, owner = task_id.rpartition(_MARK)
         return (owner if mark else "") == self.owner
 
+    def may_use_handle_of(self, task_id: str) -> bool:
+        """A handle stands in for the provider credential, which clients do not send with a tool call."""
+        return self.owns(task_id) or ("." not in self.owner and harness_of(task_id) == self.harness)
+
     def task_id(self, name: str) -> str:
         """The stored id of this caller's task, from its name or from that id itself."""
         return name if self.owns(name) else f"{name}{_MARK}{self.owner}"

@@ -102,8 +102,12 @@ class Carriers:
         return self.kept.openings if self.all else {}
 
     def texts(self, digest: Digest) -> list[tuple[Carrier, str]]:
-        texts = ((carrier, record.text(digest)) for carrier, record in zip(self.all, self._records, strict=True))
-        return [(carrier, text) for carrier, text in texts if text]
+        """The first record that has anything to say also names the recall tool."""
+        texts: list[tuple[Carrier, str]] = []
+        for carrier, record in zip(self.all, self._records, strict=True):
+            if text := (replace(record, recall_tool=None) if texts else record).text(digest):
+                texts.append((carrier, text))
+        return texts
 
     @cached_property
     def _records(self) -> list[Record]:
@@ -115,8 +119,9 @@ class Carriers:
         ]
         ends = [standing[min(bisect_left(standing, place), len(standing) - 1)] + 1 for place in places[:-1]]
         replies = {opening[0].block_id for opening in self._openings.values()}
+        conditions = cut_input.conditions
         return [
-            Record(start, end, place, turns, replies, cut_input.conditions.recall_tool, self.fenced)
+            Record(start, end, place, turns, replies, conditions.recall_tool, self.fenced, conditions.recall_handle)
             for start, end, place in zip([-1, *ends], [*ends, math.inf], places, strict=False)
         ]
 

@@ -56,6 +56,7 @@ class Record:
     recall_tool: str | None = None
     fenced: bool = False
     """True in a user message, and False in place of a call's result."""
+    recall_handle: str | None = None
 
     def text(self, digest: Digest) -> str:
         """Empty if none of the digest falls to it."""
@@ -89,7 +90,9 @@ class Record:
         sentences = ["Record of earlier steps." if self.fenced else "Record of earlier steps, not this call's output."]
         if is_first:
             sentences.append(f"{GAP} marks a gap.")
-            sentences += [f"{self.recall_tool} can find the rest."] if self.recall_tool else []
+        if self.recall_tool:
+            handle = f', with handle "{self.recall_handle}"' if self.recall_handle else ""
+            sentences.append(f"{_name(self.recall_tool[-64:])} can find the rest{handle}.")
         return f"[{' '.join(sentences)}]"
 
     def _unlisted(self, digest: Digest) -> Iterator[str]:

@@ -93,6 +93,10 @@ class Format(ABC):
         """One entry for each tool, with its `name` and its schema at the top or under `function`."""
         return tools
 
+    def tools_added_by(self, message: Json) -> list[Json]:
+        """The definitions that a message holds, where tools may be declared inside the history."""
+        return []
+
     def system_blocks(self, system: Any) -> Any:
         """The separate system prompt, as a string or a list of blocks."""
         return system

@@ -61,7 +61,7 @@ class RequestFields:
             return []
         changed = [name for name in _WATCHED if self.value(name) != (fields[name].value if name in fields else None)]
         self._fields, self._counter = fields, counter
-        self._definitions = {_name_of(tool): tool for tool in form.definitions(self.tools)}
+        self._definitions = {name_of(tool): tool for tool in form.definitions(self.tools)}
         self._deferred_tokens = {}
         self.tokens = _REPLY_OPENING_TOKENS + sum(field.tokens for field in fields.values())
         self.size_bytes = sum(field.size_bytes for field in fields.values())
@@ -158,7 +158,7 @@ def output_limit(request: Json, form: Format) -> int | None:
     return None
 
 
-def _name_of(tool: Json) -> str:
+def name_of(tool: Json) -> str:
     return json_text(next(iter(objects([tool.get("function"), tool]))).get("name"))
 
 

@@ -104,6 +104,9 @@ class Responses(Format):
                 return Media("audio", json_text(block.get("audio_url")), path=path)
         return None
 
+    def tools_added_by(self, message: Json) -> list[Json]:
+        return objects(message.get("tools"))
+
     def text_at(self, message: Json, path: Path, text: str) -> object:
         if message.get("type") != "shell_call_output" or len(path) > 1:
             return text

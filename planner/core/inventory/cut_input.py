@@ -36,6 +36,8 @@ class Conditions(Frozen):
     pins: tuple[str, ...]
     declares_tools: bool
     recall_tool: str | None
+    recall_handle: str | None = None
+    """For a recall tool that must be told which conversation is asking."""
     thinks_manually: bool
     digest: Digest
     """The one that the cut in force left."""

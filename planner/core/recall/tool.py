@@ -32,6 +32,17 @@ RECALL_PARAMETERS: Json = {
     "required": ["query"],
     "additionalProperties": False,
 }
+HANDLE = "handle"
+RECALL_PARAMETERS_WITH_HANDLE: Json = RECALL_PARAMETERS | {
+    "properties": {
+        HANDLE: {"type": "string", "description": "As given in this conversation's record of earlier steps."},
+        **RECALL_PARAMETERS["properties"],
+    },
+    "required": [HANDLE, "query"],
+}
+"""For a server that is not told which conversation a call is from."""
+RECALL_ANNOUNCEMENT = f"{RECALL_TOOL} finds text that was evicted from this conversation."
+"""What that server says of itself."""
 
 NOTHING_EVICTED = "Nothing has been evicted from this conversation."
 OUT_OF_REACH = (

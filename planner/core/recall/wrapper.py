@@ -12,7 +12,7 @@ from eviction_planner.core.formats.plain import hash_of
 from eviction_planner.core.inventory.changes import is_change
 from eviction_planner.core.recall.excerpts import render
 from eviction_planner.core.recall.question import Answer
-from eviction_planner.core.recall.tool import RECALL_TOOL
+from eviction_planner.core.recall.tool import HANDLE
 from eviction_planner.core.task.tasks import Task
 from eviction_planner.prompts.fence import fence
 from eviction_planner.schemas.base import Json
@@ -70,9 +70,10 @@ class Wrapper:
     def _carrier(self, answer: Answer, store: Store) -> ToolCall | None:
         """The recall tool if the agent has it, or else the best look-up among the hits."""
         task = self._task
-        if task.fields.declares(RECALL_TOOL):
+        if (tool := task.recall_tool) and task.fields.declares(tool.name):  # a call of ours has no namespace
             words = " ".join(term.word for term in answer.ranking.query.terms.values() if term.is_content)
-            return ToolCall("", RECALL_TOOL, json.dumps({"query": words}, ensure_ascii=False))
+            handle = {HANDLE: store.handle(task.id)} if tool.takes_handle else {}
+            return ToolCall("", tool.name, json.dumps(handle | {"query": words}, ensure_ascii=False))
         hits = [group[0] for group in answer.groups if group[0].tool]
         tools = {passage.tool for passage in hits}
         starts = [*dict.fromkeys(passage.position for passage in hits)][:_ITEMS_READ]

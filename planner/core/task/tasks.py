@@ -18,7 +18,7 @@ from eviction_planner.core.formats.request_fields import RequestFields, is_chain
 from eviction_planner.core.inventory.cut_input import Conditions, CutInput
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
-from eviction_planner.core.recall import RECALL_TOOL
+from eviction_planner.core.recall.declared import Declared, recall_tool_in
 from eviction_planner.core.record.trail import Trail
 from eviction_planner.core.scoring.session import Search, no_archive
 from eviction_planner.core.task.alignment import Aligner
@@ -234,6 +234,10 @@ class Task:
         return self.branch.has_calls or bool(self.fields.tools)
 
     @property
+    def recall_tool(self) -> Declared | None:
+        return recall_tool_in(self.fields, self.branch.messages, self.history.form)
+
+    @property
     def load(self) -> Load:
         branch, fields = self.branch, self.fields
         size_bytes = fields.size_bytes + branch.size_bytes
@@ -251,7 +255,7 @@ class Task:
 
     def cut_input(self, settings: Settings, limits: TokenLimits, triggers: Sequence[Trigger]) -> CutInput:
         """A snapshot of all that a cut is decided from. Later calls of the task do not change it."""
-        branch, fields = self.branch, self.fields
+        branch, fields, recall_tool = self.branch, self.fields, self.recall_tool
         conditions = Conditions(
             model=self.model,
             format=self.history.form.name,
@@ -262,7 +266,8 @@ class Task:
             fixed_bytes=fields.size_bytes,
             pins=tuple(sorted(self.state.pins)),
             declares_tools=bool(fields.tools),
-            recall_tool=RECALL_TOOL if fields.declares(RECALL_TOOL) else None,
+            recall_tool=recall_tool and recall_tool.name,
+            recall_handle=self._store.handle(self.id) if recall_tool and recall_tool.takes_handle else None,
             thinks_manually=fields.thinks_manually,
             digest=branch.layout.digest,
             standing=branch.layout.standing,
