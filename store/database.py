@@ -126,6 +126,15 @@ class Store:
     def task_with_handle(self, handle: str) -> str | None:
         return handles.holder(self._database, handle)
 
+    def opening(self, task_id: str) -> str | None:
+        """How the latest request of a task that is named after a session began, as hashes."""
+        return tasks.opening(self._database, task_id)
+
+    def set_opening(self, task_id: str, opening: str) -> None:
+        with self._database.write(durable=False) as connection:
+            tasks.lock(connection, task_id)
+            tasks.update(connection, task_id, opening=opening)
+
     def spent_by_others(self, task_id: str) -> Spending:
         """By the rest of the tree of sub-agents that the task is in."""
         return trees.spent_by_others(self._database, task_id)

@@ -17,6 +17,7 @@ from eviction_planner.store.tables import calls, pins, tasks
 from eviction_planner.store.transactions import Database
 
 _ROW = select(*(tasks.c[name] for name in TaskRow._fields)).where(tasks.c.task_id == bindparam("task"))
+_OPENING = select(tasks.c.opening).where(tasks.c.task_id == bindparam("task"))
 _LOCKED_ROW = _ROW.with_for_update()
 _MAKE = text(
     f"INSERT INTO {tasks.name} (task_id, version, active_at, spent_tokens, spent_usd, calibrations) "
@@ -33,6 +34,10 @@ _DROP_ESTIMATE = (
 
 def read(database: Database, task_id: str) -> TaskRow | None:
     return _task_row(database.read_one(_ROW, {"task": task_id}))
+
+
+def opening(database: Database, task_id: str) -> str | None:
+    return next((each for (each,) in database.read_one(_OPENING, {"task": task_id})), None)
 
 
 def get(connection: Connection, task_id: str) -> TaskRow | None:

@@ -21,12 +21,13 @@ from eviction_planner.service.access import access_of
 from eviction_planner.service.errors import Refusal
 from eviction_planner.service.guard import UNLIMITED_RECEIVE, too_large
 from eviction_planner.service.metrics import Metrics
-from eviction_planner.service.model_call import Body, Fitted, ModelCall, Names, Passing
+from eviction_planner.service.model_call import Body, Fitted, ModelCall, Passing
+from eviction_planner.service.naming import names_in
 from eviction_planner.service.reading import ReplyReader, with_readable_encodings
 from eviction_planner.service.relay import Relay
 from eviction_planner.service.scope import Scope
 from eviction_planner.service.unfitted import Notices, Unfitted, encoding_of, obstacle_in
-from eviction_planner.service.upstream import NAMING_HEADERS, TASK_HEADER, RawHeaders, Upstream, forwarded_headers
+from eviction_planner.service.upstream import TASK_HEADER, RawHeaders, Upstream, forwarded_headers
 
 Ask = Callable[[Body], Awaitable[httpx.Response]]
 """Sends the caller's request upstream, with the given body."""
@@ -80,9 +81,7 @@ class Proxy:
                 await relay.pass_on(send, self._notices.headers(passing.unfitted, connection["path"]))
 
     def _model_call(self, request: Request, planner: Planner, scope: Scope, route: Route, body: Body) -> ModelCall:
-        named = (request.headers.get(each, "").encode("latin-1") for each in NAMING_HEADERS)
-        names = Names(*(each.decode(errors="backslashreplace") for each in named))
-        return ModelCall(planner, self._conversations, route, body, scope, names)
+        return ModelCall(planner, self._conversations, route, body, scope, names_in(request.scope["headers"]))
 
     async def _shadow(
         self,

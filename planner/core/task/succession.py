@@ -58,8 +58,16 @@ def _is_side_call(
     was, now = _instructions(request.system, old), _instructions(system, new)
     if 2 * len(was & now) < len(was) or (now and not was):
         return True
-    text = first_new.message.text
-    return first_new is new[-1] and bool(_TITLE.search(f"{text[:_CUE_CHARACTERS]} {text[-_CUE_CHARACTERS:]}"))
+    return first_new is new[-1] and asks_for_title(first_new.message.text)
+
+
+def asks_for_title(text: str) -> bool:
+    return bool(_TITLE.search(f"{text[:_CUE_CHARACTERS]} {text[-_CUE_CHARACTERS:]}"))
+
+
+def tells_a_summary(text: str, *, is_last: bool) -> bool:
+    """A short last message is a person who asks for one."""
+    return (not is_last or len(text) > _CUE_CHARACTERS) and bool(_SUMMARY.search(text[:_CUE_CHARACTERS]))
 
 
 def _instructions(system: object, entries: Sequence[ParsedMessage]) -> set[str]:
@@ -76,9 +84,7 @@ def _is_compaction(old: Sequence[ParsedMessage], new: Sequence[ParsedMessage]) -
     if stayed[-1] and stayed == sorted(stayed):
         return True
     fresh = [each for each in new if each.hash not in old_hashes][:_NEW_MESSAGES_READ]
-    # A short last message is a person who asks for a summary.
-    told = (each.message.text for each in fresh if each is not new[-1] or len(each.message.text) > _CUE_CHARACTERS)
-    return any(_SUMMARY.search(text[:_CUE_CHARACTERS]) for text in told)
+    return any(tells_a_summary(each.message.text, is_last=each is new[-1]) for each in fresh)
 
 
 def _holds_layout(layout: Layout, entries: Sequence[ParsedMessage], form: Format) -> bool:
