@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
 from eviction_planner.schemas.base import FormatName, Frozen, Json, first_problem
 from eviction_planner.schemas.errors import InvalidSettings
@@ -34,6 +41,12 @@ class Weights(Frozen):
     def score(self, recency: float, relevance: float, dependency: float) -> float:
         """The composite, scaled to 0-1."""
         return round((self.composite(recency, relevance, dependency) - 3) / 12, 4)
+
+
+class _Variables(EnvSettingsSource):
+    def __call__(self) -> Json:
+        """Looking for every field's variables takes milliseconds, and most processes set none."""
+        return super().__call__() if any(name.startswith("evict_") for name in self.env_vars) else {}
 
 
 class Settings(BaseSettings):
@@ -175,11 +188,17 @@ class Settings(BaseSettings):
         return self
 
     @classmethod
+    def settings_customise_sources(  # type: ignore[override]
+        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, **_: object
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, _Variables(cls)
+
+    @classmethod
     def load(cls, config: str | Path | None = None, **given: Any) -> Self:
         """Arguments outrank variables, which outrank the TOML file at `config` or `EVICT_CONFIG`."""
         path = config or os.environ.get("EVICT_CONFIG")
         try:
-            return cls._checked((_read_toml(Path(path)) if path else {}) | EnvSettingsSource(cls)() | given)
+            return cls._checked((_read_toml(Path(path)) if path else {}) | _Variables(cls)() | given)
         except SettingsError as error:
             raise InvalidSettings(f"Bad EVICT_* variable, JSON was expected: {error}.") from None
 

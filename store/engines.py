@@ -2,14 +2,18 @@
 
 import sqlite3
 import time
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Engine, StaticPool, create_engine, event, make_url
+from sqlalchemy import URL, Dialect, Engine, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
+from sqlalchemy.util import LRUCache
 
 from eviction_planner.schemas.errors import StoreUnavailable
 
 LOCK_WAIT_SECONDS = 30
+_MOST_COMPILED_STATEMENTS = 500
 # Left to itself, libpq waits for many minutes on a server that has vanished.
 _LIBPQ_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
 _DRIVERS = ("sqlite", "sqlite+pysqlite", "postgresql", "postgresql+psycopg", "postgresql+psycopg2")
@@ -58,7 +62,18 @@ def _sqlite_engine(url: URL) -> Engine:
     arguments = {"check_same_thread": False} | ({} if "timeout" in url.query else {"timeout": LOCK_WAIT_SECONDS})
     in_memory = not url.database or url.database.endswith(":memory:") or url.query.get("mode") == "memory"
     pool = {"poolclass": StaticPool} if in_memory else {"max_overflow": -1}
-    return create_engine(url, connect_args=arguments, hide_parameters=True, **pool)
+    connections = create_engine(url, connect_args=arguments, **pool).pool
+    dialect, compiled = _sqlite_statements()
+    return Engine(connections, dialect, url, hide_parameters=True, execution_options={"compiled_cache": compiled})
+
+
+@cache
+def _sqlite_statements() -> tuple[Dialect, LRUCache[Any, Any]]:
+    """Shared by all stores, since an evaluation opens one for each replay. A statement is compiled for one dialect."""
+    engine = create_engine("sqlite://")
+    engine.connect().close()  # a dialect learns what the library can do at its first connection
+    engine.dispose()
+    return engine.dialect, LRUCache(_MOST_COMPILED_STATEMENTS)
 
 
 def _postgres_engine(url: URL) -> Engine:
