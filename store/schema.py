@@ -1,9 +1,11 @@
 """Brings a database to this release's schema. Alembic is slow to import, so only an older store loads it."""
 
 import threading
+from functools import lru_cache
 from pathlib import Path
 
-from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, func, inspect, select
+from sqlalchemy import Column, Connection, Dialect, MetaData, PrimaryKeyConstraint, String, Table, func, inspect, select
+from sqlalchemy.schema import CreateIndex, CreateTable
 
 from eviction_planner.schemas.errors import StoreUnavailable
 from eviction_planner.store import fulltext, tables
@@ -57,10 +59,18 @@ def _is_current(connection: Connection) -> bool:
 
 
 def _create(connection: Connection) -> None:
-    tables.metadata.create_all(connection, checkfirst=False)
+    for statement in _definitions(connection.dialect):
+        connection.exec_driver_sql(statement)
     fulltext.index_for(connection).create()
-    _versions.create(connection)
     connection.execute(_versions.insert().values(version_num=REVISION))
+
+
+@lru_cache(maxsize=2)
+def _definitions(dialect: Dialect) -> list[str]:
+    """Compiling them takes longer than running them."""
+    made = [*tables.metadata.sorted_tables, _versions]
+    indexes = [str(CreateIndex(index).compile(dialect=dialect)) for table in made for index in table.indexes]
+    return [str(CreateTable(table).compile(dialect=dialect)) for table in made] + indexes
 
 
 def _migrate(connection: Connection) -> None:
