@@ -42,7 +42,7 @@ _WORD = re.compile(r"[^\W_]{6,}")
 
 def masked(text: str) -> str:
     data = original = _encoded(text)
-    for pattern in _patterns():
+    for pattern in _patterns_for(data):
         pieces, position = [], 0
         for start, end in _spans(pattern, data):
             pieces += [data[position:start], MASK.encode()]
@@ -54,7 +54,7 @@ def masked(text: str) -> str:
 def quote_masker(sources: Iterable[str]) -> Callable[[str], str]:
     """`masked`, for a text that quotes `sources`. A quoted part of a credential has no shape to be known by."""
     data = _encoded("\n\0".join(sources))
-    found = {data[start:end] for pattern in _patterns() for start, end in _spans(pattern, data)}
+    found = {data[start:end] for pattern in _patterns_for(data) for start, end in _spans(pattern, data)}
     credentials = b"\n".join(found).decode(errors="surrogatepass").casefold()
 
     @cache
@@ -77,6 +77,17 @@ def _spans(pattern: Any, data: bytes) -> Iterator[tuple[int, int]]:
     after = pattern.groupindex.get(b"after")
     for match in pattern.finditer(data):
         yield match.end(1), match.start(after) if after else match.end()
+
+
+def _patterns_for(data: bytes) -> list[Any]:
+    """Nearly every text is clean, and one search shows that sooner than one for each pattern."""
+    return _patterns() if _any_pattern().search(data) else []
+
+
+@cache
+def _any_pattern() -> Any:
+    patterns = _patterns()
+    return re2.compile(b"|".join(each.pattern for each in patterns), patterns[0].options)
 
 
 @cache
