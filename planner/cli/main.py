@@ -1,5 +1,7 @@
 """The `evict` command."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -31,6 +33,7 @@ app.command()(serve.serve)
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python takes half a second at exit to collect all that was imported
     set_up()
     try:
         app(prog_name="evict")
