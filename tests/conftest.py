@@ -1,15 +1,11 @@
-import gc
 import os
 
 import pytest
 
 from support.postgres import Cluster, postgres_folder
 
-
-def pytest_collection_finish():
-    """The frameworks' modules are millions of objects, which every full collection would walk again."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+pytest.register_assert_rewrite("support.audit")
+pytest_plugins = ["support.speed"]
 
 
 @pytest.fixture(autouse=True, scope="session")

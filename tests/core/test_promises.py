@@ -387,6 +387,18 @@ def test_nothing_is_shared_with_the_network_or_other_users_and_no_key_is_kept(tm
     assert not lookup.called
 
 
+json_values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(max_size=8)
+    | st.sampled_from(histories.ODD_TEXTS),
+    lambda children: st.lists(children, max_size=3) | st.dictionaries(st.text(max_size=8), children, max_size=3),
+    max_leaves=6,
+)
+
+
 def places(value):
     for key, child in value.items() if isinstance(value, dict) else enumerate(value):
         yield value, key
@@ -417,7 +429,7 @@ def test_any_json_anywhere_in_a_request_is_accepted_or_refused_with_our_own_erro
     options = list(places(request))
     for _ in range(data.draw(st.integers(1, 3))):
         holder, key = options[data.draw(st.integers(0, len(options) - 1))]
-        holder[key] = data.draw(histories.json_values)
+        holder[key] = data.draw(json_values)
     with suppress(PlannerError):
         fit = bench.planner(run).fit(request.pop("messages"), task_id=wire.fingerprint(request), **request)
         assert fit.tokens <= run.window_tokens

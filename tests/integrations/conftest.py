@@ -3,17 +3,15 @@ import os
 import pytest
 
 from eviction_planner import Planner
+from support.audit import WINDOW_TOKENS
 from support.docs import OFFLINE
 
 os.environ.update(OFFLINE)  # some are read at import, before any fixture runs
-pytest.register_assert_rewrite("support.audit")
 
 
 @pytest.fixture
 def make_planner(sqlite_url):
     """Planners that share one store, as a restarted process or another replica would."""
-    from support.audit import WINDOW_TOKENS
-
     planners = []
 
     def make(**settings):

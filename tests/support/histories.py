@@ -10,8 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
-from hypothesis import strategies as st
-from PIL import Image
+lazy from PIL import Image
 
 from support import replies
 from support.replies import Call, Reply
@@ -32,6 +31,7 @@ ODD_TEXTS = (
 _WORDS = "order ledger parcel refund branch queue index cache socket batch report owner limit region audit".split()  # noqa: SIM905
 
 
+@cache
 def prose(author, lines, odd=""):
     """About 20 tokens a line, the same for the same author."""
     choose = random.Random(author)
@@ -417,10 +417,3 @@ def random_run(dialect, style, seed=0, *, giants=True):
         batches=choose.choice([False, False, True]),
         screenshot_px=448,
     )
-
-
-json_values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8) | st.sampled_from(ODD_TEXTS),
-    lambda children: st.lists(children, max_size=3) | st.dictionaries(st.text(max_size=8), children, max_size=3),
-    max_leaves=6,
-)

@@ -38,7 +38,8 @@ class Cluster:
         shutil.rmtree(self._folder)
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -c unix_socket_directories= -c fsync=off -c max_connections=200"
+        options = f"-h 127.0.0.1 -p {self.port} -c unix_socket_directories= -c max_connections=200"
+        options += " -c fsync=off -c synchronous_commit=off -c full_page_writes=off -c jit=off -c autovacuum=off"
         self._run("pg_ctl", "start", "--log=server.log", "-o", options)
 
     def stop(self):

@@ -1,11 +1,15 @@
-"""Scenarios that need several processes. `python -m support.processes NAME URL` prints the children's exit codes."""
+"""Scenarios that need several processes. Each returns its children's exit codes."""
 
+import atexit
+import gc
 import json
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import tempfile
+from functools import cache
 from pathlib import Path
 
 from sqlalchemy import Engine, event
@@ -22,13 +26,25 @@ HISTORY = [user("Audit the ledger."), *tool_loop("chat", 30)]
 
 
 def in_processes(scenario, url):
-    """Runs a function of this module in an interpreter of its own, where it is safe to fork."""
-    tests = Path(__file__).parents[1]
-    done = subprocess.run(
-        [sys.executable, "-m", "support.processes", scenario, url], cwd=tests, capture_output=True, timeout=120
-    )
-    assert not done.stderr, done.stderr.decode()
-    return json.loads(done.stdout)
+    """Runs a function of this module in a process of its own, where it is safe to fork, and returns its result."""
+    host, errors = _host()
+    print(json.dumps([scenario, url]), file=host.stdin, flush=True)
+    result = host.stdout.readline()
+    complaints = os.pread(errors.fileno(), 100_000, 0).decode()
+    errors.truncate(0)
+    assert not complaints, complaints
+    return json.loads(result)
+
+
+@cache
+def _host():
+    """One interpreter with no threads, which imports everything once and forks for each scenario."""
+    errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors, "text": True}
+    host = subprocess.Popen([sys.executable, "-m", __name__], cwd=Path(__file__).parents[1], **pipes)
+    atexit.register(errors.close)
+    atexit.register(host.communicate)
+    return host, errors
 
 
 def started(target, *arguments):
@@ -115,7 +131,16 @@ def fit_killed(url):
     return [exit_code(started(work))]
 
 
+def _play(scenario, url):
+    signal.alarm(120)
+    print(json.dumps(globals()[scenario](url)), flush=True)
+
+
 if __name__ == "__main__":
-    scenario, url = sys.argv[1:]
-    open_engine(parse_url(url))  # imports the driver once, and not in each child
-    print(json.dumps(globals()[scenario](url)))
+    open_engine(parse_url("postgresql://"))  # imports the driver
+    with Planner("gpt-4o", context_limit=WINDOW_TOKENS, store="sqlite://") as first:
+        first.fit(HISTORY, task_id="run")  # and all that a first cut needs
+    gc.freeze()
+    for line in sys.stdin:
+        if code := exit_code(started(_play, *json.loads(line))):
+            print(json.dumps(f"The scenario ended with {code}."), flush=True)

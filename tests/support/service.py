@@ -45,8 +45,7 @@ def running(*, loopback=True, **settings):
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()
             try:
-                # Without `verify`, each client would spend longer on loading certificates than on its test.
-                with httpx.Client(base_url=url, timeout=60, verify=False) as http:
+                with httpx.Client(base_url=url, timeout=60) as http:
                     yield Service(url, planner, app, http)
             finally:
                 server.should_exit = True
@@ -65,10 +64,11 @@ def long_history(format="chat", rounds=25, *, start=0):
 
 def eventually(read):
     """The first true value of `read()`. Usage is recorded after the reply has gone out."""
-    deadline = time.monotonic() + 120
+    started = time.monotonic()
     while not (value := read()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.005)
+        waited_seconds = time.monotonic() - started
+        assert waited_seconds < 120, "it never came true"
+        time.sleep(min(0.005 + waited_seconds / 5, 0.2))
     return value
 
 
