@@ -4,12 +4,14 @@ Recordings have no clock, so no entry expires. A marker counts as standing at th
 The agent's output is the same under every policy, so it is left out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from eviction_planner.core.formats.message import Role
+from eviction_planner.core.formats.parsed import ParsedMessage
 from eviction_planner.core.models.facts import CacheRules
+from eviction_planner.core.models.tokens import TokenCounter
 from eviction_planner.schemas.calls import Usage
 
 
@@ -21,6 +23,24 @@ class Segment(NamedTuple):
     role: Role
     blocks: int = 1
     marked: bool = False
+
+
+def segment_of(entry: ParsedMessage, counter: TokenCounter) -> Segment:
+    message = entry.message
+    blocks = [*message.texts, *message.media, *message.calls, *message.results, *message.reasoning, *message.unknown]
+    return Segment(entry.hash, entry.tokens(counter), message.role, max(len(blocks), 1))
+
+
+def usual_markers(count: int, opening_count: int, newest_count: int) -> set[int]:
+    """On the tools, the opening, the previous tail and the tail of a request of `count` messages."""
+    return {end - 1 for end in (0, opening_count, count - newest_count, count) if end >= 0}
+
+
+def with_markers(segments: list[Segment], marked: Collection[int]) -> list[Segment]:
+    """`marked` holds indexes of messages, and -1 for a marker on the tools or the separate system prompt."""
+    for index in marked:
+        segments[index + 1] = segments[index + 1]._replace(marked=True)
+    return segments
 
 
 class PromptCache:

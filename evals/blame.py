@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from eviction_planner.core.fates.losses import Watch
 from eviction_planner.core.fates.trail import Trail
 from eviction_planner.evals.needs import Need, Needs
-from eviction_planner.evals.policies import REPLAY_TASK
 from eviction_planner.evals.results import Cause
 from eviction_planner.store.database import Store
 
@@ -13,9 +12,9 @@ from eviction_planner.store.database import Store
 class Blame:
     """For a replay that has ended. `calls` gives, by a cut's id, the call at which it was made."""
 
-    def __init__(self, needs: Needs, store: Store, calls: Mapping[int, int]) -> None:
+    def __init__(self, needs: Needs, store: Store, task_id: str, calls: Mapping[int, int]) -> None:
         self._needs, self._calls = needs, calls
-        self._trail = Trail(store, REPLAY_TASK, store.branch(REPLAY_TASK, max(calls, default=None)))
+        self._trail = Trail(store, task_id, store.branch(task_id, max(calls, default=None)))
 
     def cause_of(self, need: Need, call: int) -> Cause | None:
         """The need must be one that this call's request missed. Cuts are numbered from 1."""

@@ -7,7 +7,7 @@ from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.formats.request_fields import RequestFields
 from eviction_planner.core.models.facts import facts_for
 from eviction_planner.core.models.tokens import counter_for
-from eviction_planner.evals.billing import Segment
+from eviction_planner.evals.billing import Segment, segment_of, with_markers
 from eviction_planner.evals.recordings.recording import Recording
 from eviction_planner.schemas.base import Json
 
@@ -40,17 +40,10 @@ class Meter:
         return self._fields_tokens + self.tokens(entries)
 
     def segments(self, entries: Sequence[ParsedMessage], marked: Collection[int]) -> list[Segment]:
-        """`marked` holds indexes into `entries`, and -1 for a marker on the tools or the separate system prompt."""
-        segments = [Segment("", self._fields_tokens, "system"), *map(self._segment, entries)]
-        for index in marked:
-            segments[index + 1] = segments[index + 1]._replace(marked=True)
-        return segments
+        return with_markers([Segment("", self._fields_tokens, "system"), *map(self._segment, entries)], marked)
 
     def _segment(self, entry: ParsedMessage) -> Segment:
         # By hash, because the planner hands out a fresh copy of a changed message at every call.
         if entry.hash not in self._segments:
-            message = entry.message
-            blocks = [*message.texts, *message.media, *message.calls, *message.results, *message.reasoning]
-            block_count = max(len(blocks) + len(message.unknown), 1)
-            self._segments[entry.hash] = Segment(entry.hash, entry.tokens(self._counter), message.role, block_count)
+            self._segments[entry.hash] = segment_of(entry, self._counter)
         return self._segments[entry.hash]

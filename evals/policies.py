@@ -11,6 +11,7 @@ from eviction_planner.core.formats.plain import replaced
 from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.watch import UNCALIBRATED, limits_for
+from eviction_planner.evals.billing import usual_markers
 from eviction_planner.evals.meter import Meter
 from eviction_planner.evals.recordings.recording import REQUEST_FIELDS
 from eviction_planner.schemas.base import Json
@@ -28,7 +29,7 @@ _MARKED_STYLES = {"anthropic", "openai"}
 class Sent:
     entries: list[ParsedMessage]
     marked: Collection[int] = ()
-    """As `Meter.segments` takes them."""
+    """As `with_markers` takes them."""
     is_cut: bool = False
     log: Cut | None = None
     """The planner's record of the cut."""
@@ -43,15 +44,13 @@ class Policy(Protocol):
 
 def scratch_planner(settings: Settings) -> Planner:
     """A planner with the user's settings, but with a store in memory and nothing that would stop a replay."""
-    given: Json = dict(settings) | {"store": "sqlite://", "review": False, "score_ahead": False}
+    given: Json = dict(settings) | {"store": "sqlite://", "mode": "enforce", "review": False, "score_ahead": False}
     given |= {"models": {}, "harnesses": {}}
     return Planner(**given | dict.fromkeys(("max_steps", "max_run_tokens", "max_run_cost")))
 
 
 def _usual_markers(meter: Meter, settings: Settings, count: int, newest_count: int) -> set[int]:
-    """On the tools, the opening, the previous tail and the tail of a request of `count` messages."""
-    ends = {0, meter.recording.opening_length, count - newest_count, count}
-    return {end - 1 for end in ends if end >= 0} if settings.cache_markers else set()
+    return usual_markers(count, meter.recording.opening_length, newest_count) if settings.cache_markers else set()
 
 
 class Planned:

@@ -12,7 +12,16 @@ from eviction_planner.evals.billing import PromptCache
 from eviction_planner.evals.blame import Blame
 from eviction_planner.evals.meter import Meter
 from eviction_planner.evals.needs import Need, Needs
-from eviction_planner.evals.policies import BASELINES, NEVER, PLANNER, Planned, Policy, Sent, scratch_planner
+from eviction_planner.evals.policies import (
+    BASELINES,
+    NEVER,
+    PLANNER,
+    REPLAY_TASK,
+    Planned,
+    Policy,
+    Sent,
+    scratch_planner,
+)
 from eviction_planner.evals.recordings.recording import Question, texts_of
 from eviction_planner.evals.results import Answer, Miss, Outcome, Run, Tally
 from eviction_planner.evals.story import Story
@@ -56,7 +65,7 @@ class Replay:
         if policy == PLANNER:
             with scratch_planner(self._settings) as planner:
                 answers = self._play(Planned(self._meter, planner), policy)
-                self._explain(Blame(self._needs, planner.store, self._logged_calls))
+                self._explain(Blame(self._needs, planner.store, REPLAY_TASK, self._logged_calls))
         else:
             answers = self._play(BASELINES[policy](self._meter, self._settings), policy)
         outcomes = [answer.outcome for answer in answers]

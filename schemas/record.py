@@ -27,6 +27,8 @@ class RecordedCall(Frozen):
     """Whether it went out as it came, in shadow mode."""
     shadow_cut_id: int | None = None
     """The cut that enforcing would then have had in force."""
+    shadow_refusal: str | None = None
+    """Why enforcing would have stopped it, if no cut could make it fit."""
     is_lost: bool = False
     """Whether its request could not be kept until the store was back."""
     steps_missing: int = 0

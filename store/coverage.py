@@ -42,7 +42,7 @@ VERSIONS[2] = VERSIONS[1] | {
 }
 VERSIONS[3] = VERSIONS[2] | {
     "eviction_cuts": (*VERSIONS[2]["eviction_cuts"], "shadow"),
-    "eviction_requests": (*VERSIONS[2]["eviction_requests"], "shadow", "shadow_cut_id"),
+    "eviction_requests": (*VERSIONS[2]["eviction_requests"], "shadow", "shadow_cut_id", "shadow_refusal"),
 }
 
 WORKING_STATE: Coverage = {

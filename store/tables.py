@@ -236,6 +236,7 @@ requests = Table(
     _column("archived", BigInteger, nullable=True),
     _column("shadow", Boolean, nullable=True),
     _column("shadow_cut_id", BigInteger, nullable=True),
+    _content("shadow_refusal", nullable=True),
     Index("eviction_requests_by_task", "task_id", "number", unique=True),
     sqlite_autoincrement=True,  # as for cuts
 )

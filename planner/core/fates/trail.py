@@ -22,7 +22,7 @@ class Trail:
 
     def __init__(self, store: Store, task_id: str, cut_ids: Sequence[int]) -> None:
         """`cut_ids` is what `store.branch` gives."""
-        state = store.state(task_id)
+        state = store.state(task_id, shadow=True)
         self.store, self.task_id, self.recalls = store, task_id, state.recalls
         self.stages: list[Stage] = []
         for cut_id in (each for each in cut_ids if each in state.fingerprints):

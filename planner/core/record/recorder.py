@@ -13,7 +13,7 @@ from eviction_planner.core.formats.markers import ANTHROPIC_MARKER
 from eviction_planner.core.record.trail import Content, Place, Trail
 from eviction_planner.core.task.owners import Owners
 from eviction_planner.core.task.tasks import Task
-from eviction_planner.schemas.base import Json
+from eviction_planner.schemas.base import FormatName, Json
 from eviction_planner.schemas.calls import Receipt
 from eviction_planner.schemas.errors import InvalidSettings, StoreUnavailable
 from eviction_planner.schemas.record import RecordedCall
@@ -60,14 +60,17 @@ class Recorder:
         self._retry: threading.Timer | None = None
         self._lock = threading.Lock()
 
-    def record(self, task: Task, receipt: Receipt, request: Json, sent_at: datetime | None = None) -> int | None:
-        """For a locked task that has taken in this call. Returns its number, or None if it has to wait."""
+    def record(self, task: Task, receipt: Receipt, request: Json, shadow: Json | None = None) -> int | None:
+        """For a locked task that has taken in this call. Returns its number, or None if it has to wait.
+
+        `shadow` holds the fields of the `RecordedCall` that only shadow mode knows.
+        """
         branch, form = task.branch, task.history.form
         alignment = branch.original.alignment
         archived, shift = (alignment.length, alignment.shift) if receipt.cut_id else (0, 0)
         content = Content(request, form.messages_field, branch.own.entries[archived - shift :], archived)
-        task.trail = task.trail or Trail()
-        return self._add(_call_of(receipt, task, sent_at or datetime.now(UTC)), content, task.trail, task.owners)
+        task.trail, call = task.trail or Trail(), _call_of(receipt, form.name)
+        return self._add(call.model_copy(update=shadow) if shadow else call, content, task.trail, task.owners)
 
     def _add(self, call: RecordedCall, content: Content, trail: Trail, owners: Owners) -> int | None:
         entry = _Entry(call, owners)
@@ -168,17 +171,15 @@ def as_sent(request: Json, messages: Sequence[Any], messages_field: str, sent_as
     return sent_as | {name: request[name] for name in changed if name in request}
 
 
-def _call_of(receipt: Receipt, task: Task, sent_at: datetime) -> RecordedCall:
+def _call_of(receipt: Receipt, format_name: FormatName) -> RecordedCall:
     return RecordedCall(
         task_id=receipt.task_id,
         number=0,
-        timestamp=sent_at,
+        timestamp=datetime.now(UTC),
         step=receipt.step,
         model=receipt.model,
-        format=task.history.form.name,
+        format=format_name,
         cut_id=receipt.cut_id,
         tokens=receipt.tokens,
         request_hash=receipt.request_hash,
-        shadow=receipt.shadow,
-        shadow_cut_id=task.branch.cut_id if receipt.shadow else None,
     )

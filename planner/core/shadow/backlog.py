@@ -35,7 +35,7 @@ class _Job:
 
 
 class Backlog:
-    """The jobs of one lane run in order. Past the budget the oldest are dropped, since a later call repeats them."""
+    """The jobs of one lane run in order. Past the budget the longest lane loses its oldest, which later calls repeat."""
 
     def __init__(self, budget_bytes: int) -> None:
         self._budget_bytes = budget_bytes
@@ -59,7 +59,7 @@ class Backlog:
         job, dropped = _Job(lane, work, _JOB_BYTES + size_bytes, copy_context(), size_bytes > 0), []
         with self._lock:
             while self._waiting and self._size_bytes + job.size_bytes > self._budget_bytes:
-                dropped.append(self._take(self._waiting[next(iter(self._waiting))].lane)[1])
+                dropped.append(self._take(max(self._lanes, key=lambda each: len(self._lanes[each])))[1])
             if lane not in self._lanes:
                 self._lanes[lane] = deque()
                 self._ready.append(lane)

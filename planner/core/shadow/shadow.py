@@ -81,15 +81,18 @@ class Shadow:
 
         def finish(fitter: Fitter, task: Task, visit: Visit) -> None:
             task.add_pins({*seen.pins - task.state.pins})
+            facts: Json = {"shadow": True, "timestamp": seen.sent_at}
             try:
                 fitter.run_loop(task, seen.request, visit)
-            except (CannotFit, StoreUnavailable) as error:
-                self.backlog.warn_once(task.id, f"Enforcing would have stopped task {task.id!r}. {error}")
+            except CannotFit as error:
+                facts["shadow_refusal"] = str(error)
+            except StoreUnavailable as error:  # the record waits for the store, and a later call makes the cut
+                self.backlog.warn_once(task.id, f"A shadow cut of task {task.id!r} could not be logged. {error}")
             task.follow()
             fitter.billing.charge(task, receipt)
             request = _whole(seen.request, receipt.name or receipt.model, seen.messages, format)
             request = as_sent(request, seen.messages, FORMATS[format].messages_field, seen.sent_as)
-            fitter.recorder.record(task, receipt, request, seen.sent_at)
+            fitter.recorder.record(task, receipt, request, facts | {"shadow_cut_id": task.branch.cut_id})
 
         fitter.visit(
             self._tasks, finish, receipt.model, seen.messages, receipt.task_id, format, seen.request, owner, goal

@@ -11,3 +11,4 @@ def upgrade() -> None:
     op.add_column("eviction_cuts", sa.Column("shadow", sa.Boolean))
     op.add_column("eviction_requests", sa.Column("shadow", sa.Boolean))
     op.add_column("eviction_requests", sa.Column("shadow_cut_id", sa.BigInteger))
+    op.add_column("eviction_requests", sa.Column("shadow_refusal", sa.Text))
