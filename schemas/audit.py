@@ -41,6 +41,8 @@ class TaskSummary(Frozen):
     active_at: datetime
     cuts: int
     calls: int
+    shadow_cuts: int = 0
+    """Those of `cuts` that were only logged."""
     pending_reviews: int
     spent_tokens: int
     spent_usd: float
@@ -93,6 +95,8 @@ class Finding(Frozen):
     """The text with a little of what stood around it."""
     in_digest: bool
     """Whether the digest now in force shows the text."""
+    shadow: bool = False
+    """Whether the cut was only logged, so that the agent would have lost the text and did not."""
     on_branch: bool = True
     """False if the cut was made for an earlier or another version of the task's history."""
 

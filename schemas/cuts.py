@@ -68,6 +68,11 @@ class Cut(Frozen):
     """Whether it was only logged, in shadow mode. No request is ever sent with it."""
 
     @property
+    def title(self) -> str:
+        """For a person, such as "Shadow cut 3"."""
+        return f"{'shadow ' * self.shadow}{self.kind} {self.id}".capitalize()
+
+    @property
     def scorer_cost_usd(self) -> float:
         return sum(attempt.cost_usd or 0.0 for attempt in (*self.attempts, *self.checkpoint_attempts))
 

@@ -160,6 +160,9 @@ def summaries(
         task.spent_usd,
         task.parent_task_id,
         select(func.count()).where(tables.cuts.c.task_id == task.task_id, is_cut).label("cuts"),
+        select(func.count())
+        .where(tables.cuts.c.task_id == task.task_id, is_cut, tables.cuts.c.shadow)
+        .label("shadow_cuts"),
         select(func.count()).where(calls.c.task_id == task.task_id).label("calls"),
         select(func.count()).where(calls.c.task_id == task.task_id, calls.c.cost_usd.is_(None)).label("unpriced_calls"),
         select(func.count()).where(tables.reviews.c.task_id == task.task_id, pending).label("pending_reviews"),

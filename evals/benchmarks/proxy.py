@@ -63,7 +63,7 @@ def evict_serve(*arguments: str, env: Mapping[str, str] | None = None) -> Iterat
             process.terminate()
 
 
-class _Upstream(BaseHTTPRequestHandler):
+class Upstream(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -131,7 +131,7 @@ def _post(connection: HTTPConnection, path: str, body: bytes, task_id: str | Non
     return response
 
 
-def _latencies_ms(
+def latencies_ms(
     url: str, bodies: list[bytes], *, format: str = "chat", named: bool = True, pause: float = 0
 ) -> list[float]:
     task_id = secrets.token_hex(8) if named else None
@@ -160,7 +160,7 @@ def added_latency(proxy: str, upstream: str) -> None:
     for format in ROUTES:
         for named in (True, False):
             bodies = _bodies(format, LARGE_TOKENS, CALLS)
-            timed = partial(_latencies_ms, bodies=bodies, format=format, named=named, pause=0.02)
+            timed = partial(latencies_ms, bodies=bodies, format=format, named=named, pause=0.02)
             first_ms, *later_ms = timed(proxy)
             added_ms = median(later_ms) - median(timed(upstream))
             reparse_ms = median(map(_reparse_ms, bodies))
@@ -174,7 +174,7 @@ def throughput(proxy: str) -> None:
     agents = [_bodies("chat", USUAL_TOKENS, CALLS) for _ in range(CLIENTS)]
     with ThreadPoolExecutor(CLIENTS) as pool:
         started = time.perf_counter()
-        latencies = [ms for agent in pool.map(partial(_latencies_ms, proxy), agents) for ms in agent]
+        latencies = [ms for agent in pool.map(partial(latencies_ms, proxy), agents) for ms in agent]
         seconds = time.perf_counter() - started
     print(
         f"{CLIENTS} agents at once, from {USUAL_TOKENS:,} tokens up: {len(latencies) / seconds:.0f} requests a second, "
@@ -191,11 +191,11 @@ def _gaps_ms(proxy: str) -> list[float]:
 
 def stream_beside_cuts(proxy: str) -> None:
     histories = [_bodies("chat", LARGE_TOKENS, 1) for _ in range(10)]
-    _latencies_ms(proxy, histories.pop())  # the first cut imports what cuts need
+    latencies_ms(proxy, histories.pop())  # the first cut imports what cuts need
     quiet = _gaps_ms(proxy)
     with ThreadPoolExecutor(1) as pool:
         stream = pool.submit(_gaps_ms, proxy)
-        cuts_ms = [_latencies_ms(proxy, bodies)[0] for bodies in histories if not stream.done()]
+        cuts_ms = [latencies_ms(proxy, bodies)[0] for bodies in histories if not stream.done()]
     busy = stream.result()
     cuts = _metric(proxy, "evict_cuts_total")
     print(
@@ -212,14 +212,14 @@ def beside_waiting_agents(arguments: tuple[str, ...]) -> None:
         with evict_serve(*arguments, "8000", *given) as proxy:
 
             def timed() -> list[float]:
-                return [ms for _ in range(100) for ms in _latencies_ms(proxy.url, _bodies("chat", 1, 10), pause=0.005)]
+                return [ms for _ in range(100) for ms in latencies_ms(proxy.url, _bodies("chat", 1, 10), pause=0.005)]
 
             _wait_until_idle(proxy.url, waiting=0)
             timed()
             idle = timed()
             for _ in range(WAITING_AGENTS):
-                agents.submit(_latencies_ms, proxy.url, _bodies("chat", USUAL_TOKENS, 1))
-            arriving = _latencies_ms(proxy.url, _bodies("chat", 1, 10) * 5, pause=0.05)
+                agents.submit(latencies_ms, proxy.url, _bodies("chat", USUAL_TOKENS, 1))
+            arriving = latencies_ms(proxy.url, _bodies("chat", 1, 10) * 5, pause=0.05)
             _wait_until_idle(proxy.url, waiting=WAITING_AGENTS)
             busy = timed()
             proxy.process.kill()
@@ -249,7 +249,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", metavar="URL", help="A scratch store. By default, a temporary SQLite file.")
     store = parser.parse_args().store
-    with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 0), _Upstream) as server:
+    with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 0), Upstream) as server:
         server.socket.listen(128)
         multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True).start()
         upstream = f"http://127.0.0.1:{server.server_port}"

@@ -54,7 +54,9 @@ def proxy(histories: list[list[Json]], folder: str, upstream: str) -> None:
     direct_ms = median(latencies_ms(upstream, bodies))
     for mode in MODES:
         settings = {"mode": mode, "context_limit": WINDOW_TOKENS, "store": f"sqlite:///{folder}/proxy-{mode}.db"}
-        with evict_serve("--upstream", upstream, *(f"--set={name}={each}" for name, each in settings.items())) as served:
+        with evict_serve(
+            "--upstream", upstream, *(f"--set={name}={each}" for name, each in settings.items())
+        ) as served:
             latencies_ms(served.url, bodies[:2], pause=1)
             added_ms = [each - direct_ms for each in latencies_ms(served.url, bodies, pause=PAUSE_SECONDS)]
         print(f"Proxy, {mode}: adds a median of {median(added_ms):.1f} ms and at most {max(added_ms):.0f} ms")

@@ -123,7 +123,7 @@ class Trial(BaseModel):
         from eviction_planner.core.planner import Planner  # slow to import, and the other policies do without it
 
         store = f"sqlite:///{folder.resolve() / 'audit.db'}"
-        with Planner(_COUNTED_AS, context_limit=WINDOW_TOKENS, store=store) as planner:
+        with Planner(_COUNTED_AS, mode="enforce", context_limit=WINDOW_TOKENS, store=store) as planner:
             return planner.fit(self.history, task_id="dock", format="chat").messages
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from eviction_planner.core.models.facts import facts_for
 from eviction_planner.evals.report.tables import clipped, dollars
 from eviction_planner.evals.shadow.bills import Bill, Bills
 from eviction_planner.evals.shadow.lacks import Judge, Lack
 from eviction_planner.evals.shadow.requests import pairs_of
 from eviction_planner.schemas.base import Frozen
+from eviction_planner.schemas.calls import Call
 from eviction_planner.schemas.record import RecordedCall
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.database import Store
@@ -30,6 +32,8 @@ class ShadowAccount(Frozen):
     """By the number of each call, the size that its request would have had."""
     refusals: dict[int, str]
     """By the number of each call that enforcing would have stopped, the error."""
+    is_unmarked: bool
+    """Whether the model caches only at markers, and the provider reported no use of its cache."""
     judged_calls: int = 0
     """Those after a cut whose reply is known."""
     lacking_calls: int = 0
@@ -61,10 +65,10 @@ class ShadowAccount(Frozen):
         if not self.cut_ids:
             yield f"Enforcing would have cut nothing. The largest request held {sent.largest_tokens:,} tokens."
             return
-        share = abs(self.saved_tokens) / sent.input_tokens
+        change = f"{abs(self.saved_tokens) / sent.input_tokens:.0%} {'more' if self.saved_tokens < 0 else 'fewer'}"
         yield (
             f"Enforcing would have made {_count(len(self.cut_ids), 'cut')}, and sent {self.enforced.input_tokens:,} "
-            f"input tokens in place of {sent.input_tokens:,} ({share:.0%} {'more' if self.saved_tokens < 0 else 'fewer'})."
+            f"input tokens in place of {sent.input_tokens:,} ({change})."
         )
         if usd is None or not sent.cost_usd:
             yield "The model has no list price, so the saving in money is not known."
@@ -77,13 +81,13 @@ class ShadowAccount(Frozen):
 
     def losses(self) -> Iterator[str]:
         if self.lost_change_share:
-            yield f"{self.lost_change_share:.1%} of the agent's earlier changes would have left no trace in a request."
+            yield f"On average, {self.lost_change_share:.1%} of the agent's earlier changes would have left no trace."
         if self.unanswered_share:
             yield f"{self.unanswered_share:.1%} of a person's earlier requests would have stood without their answer."
         if self.judged_calls:
             yield (
-                f"In {self.lacking_calls:,} of the {_count(self.judged_calls, 'call')} after a cut, the agent would have "
-                "lacked something that its next action reused."
+                f"In {self.lacking_calls:,} of the {_count(self.judged_calls, 'call')} after a cut, the agent would "
+                "have lacked something that its next action reused."
             )
 
     def caveats(self) -> Iterator[str]:
@@ -92,6 +96,8 @@ class ShadowAccount(Frozen):
             yield f"Enforcing would have stopped {_count(len(self.refusals), 'call')}. At call {call}: {error}"
         if self.passed_over_calls:
             yield f"Left out: {_count(self.passed_over_calls, 'call')}, passed over or made before shadow mode was on."
+        if self.cut_ids and self.is_unmarked:
+            yield "These requests asked for no caching. Enforcing also adds cache markers, whose saving is not counted."
         if self.cut_ids and (unbilled := self.calls - self.billed_calls):
             yield f"For {_count(unbilled, 'call')} with no reported usage, the tokens and the cache are estimated."
 
@@ -120,6 +126,7 @@ def shadow_account(store: Store, task_id: str, settings: Settings) -> ShadowAcco
         enforced=bills.enforced,
         scorer_cost_usd=sum(cut.scorer_cost_usd for cut in cuts),
         enforced_tokens=enforced_tokens,
+        is_unmarked=_is_unmarked([call.bill for call in calls if call.bill]),
         refusals={call.number: call.shadow_refusal for call in calls if call.shadow_refusal},
     )
     return account.model_copy(update=_verdicts(judge)) if judge else account
@@ -129,6 +136,11 @@ def _answered(calls: Sequence[RecordedCall]) -> list[RecordedCall]:
     """An attempt that has no bill and was made again had failed, and cost nothing."""
     last = {call.request_hash: call for call in calls}
     return [call for call in calls if not call.is_lost and (call.bill or last[call.request_hash] is call)]
+
+
+def _is_unmarked(bills: Sequence[Call]) -> bool:
+    usages = [bill.usage for bill in bills if facts_for(bill.model).cache.style == "anthropic"]
+    return bool(usages) and not any(each.cache_read_tokens or each.cache_write_tokens for each in usages)
 
 
 def _verdicts(judge: Judge) -> dict[str, object]:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from eviction_planner.core.formats.parsed import ParsedMessage
 from eviction_planner.core.formats.plain import canonical, hash_of
-from eviction_planner.core.formats.registry import FORMATS
 from eviction_planner.core.shadow.uncut import UncutTask
 from eviction_planner.core.task.unsaved import Unsaved
 from eviction_planner.evals.billing import Segment, segment_of, usual_markers, with_markers
@@ -30,10 +29,12 @@ def pairs_of(store: Store, task_id: str, calls: Sequence[RecordedCall]) -> Itera
     """For those of `calls` whose request is in the record."""
     numbers, logged = {call.number for call in calls}, store.state(task_id, shadow=True)
     uncut, cut = _Replayed(task_id, store, logged), _Replayed(task_id, store, logged)
-    for call, request, _ in store.recorded_run(task_id):
+    for call, request, history in store.recorded_run(task_id):
         if call.number in numbers:
-            sent = uncut.request(call, request, None)
-            yield Pair(call, sent, cut.request(call, request, call.shadow_cut_id) if call.shadow_cut_id else sent)
+            sent = uncut.request(call, request, history, None)
+            yield Pair(
+                call, sent, cut.request(call, request, history, call.shadow_cut_id) if call.shadow_cut_id else sent
+            )
 
 
 class _Replayed(UncutTask):
@@ -46,12 +47,12 @@ class _Replayed(UncutTask):
         self._segments: dict[tuple[str, str], Segment] = {}
         self._fields_hash = ""
 
-    def request(self, call: RecordedCall, request: Json, cut_id: int | None) -> Request:
+    def request(self, call: RecordedCall, request: Json, history: list[Json], cut_id: int | None) -> Request:
         if cut_id != self._newest_cut_id:
             known = {each: link for each, link in self._logged.fingerprints.items() if each <= (cut_id or 0)}
             self.state, self._stale = TaskState(None, known, frozenset(), (), self._logged.recalls), True
             self._newest_cut_id = cut_id
-        self.observe(request[FORMATS[call.format].messages_field], call.model, request, call.format, ())
+        self.observe(history, call.model, request, call.format, ())
         if self.changes:
             self._fields_hash, self.changes = hash_of(canonical([self.fields.tools, self.fields.system])), []
         entries = [each.parsed for each in self.branch.messages]

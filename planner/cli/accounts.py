@@ -16,7 +16,7 @@ def utc(moment: datetime) -> str:
 
 def print_cut(out: Console, cut: Cut, *, with_kept: bool = False) -> None:
     lines = [
-        f"{cut.kind.capitalize()} {cut.id} of task {cut.task_id} at {utc(cut.timestamp)}",
+        f"{cut.title} of task {cut.task_id} at {utc(cut.timestamp)}",
         f"{cut.tokens_before:,} -> {cut.tokens_after:,} tokens of {cut.window_tokens:,}; trigger: {cut.trigger}; "
         f"strategy: {cut.strategy}; {cut.latency_seconds:.2f} s; scorer cost ${cut.scorer_cost_usd:.4f}",
     ]

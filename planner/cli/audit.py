@@ -9,11 +9,14 @@ import typer
 from eviction_planner.cli import options
 from eviction_planner.cli.accounts import print_cut, utc
 from eviction_planner.cli.terminal import console, print_json, printable, table
+lazy from eviction_planner.evals.shadow.account import ShadowAccount, shadow_account
 lazy from eviction_planner.schemas.audit import Purge
 lazy from eviction_planner.schemas.calls import Call
 lazy from eviction_planner.schemas.cuts import Cut
 lazy from eviction_planner.schemas.preparations import Preparation
+lazy from eviction_planner.schemas.settings import Settings
 
+_MOST_ACCOUNTS = 3
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -67,8 +70,12 @@ def log(
         made = [] if only_cuts else opened.calls(task, since=since, until=until, limit=calls or None)
         purges = [] if only_cuts else opened.purges(task, since=since, until=until)[-limit:]
         unused = [] if only_cuts else opened.unused_preparations(task, since=since, until=until, limit=limit or None)
+        settings = Settings.load(config)
+        task_ids = [] if only_cuts else [task] if task is not None else _latest_tasks(cuts, made)
+        shadowed = (each for each in task_ids if any(call.shadow for call in opened.recorded_calls(each)))
+        accounts = [*filter(None, (shadow_account(opened, each, settings) for each in shadowed))]
     if as_json:
-        _print_as_json(cuts, made, purges, unused)
+        _print_as_json(cuts, made, purges, unused, accounts)
         return
     _print_log(cuts, made, purges, with_kept=bool(action or item))
     for each in unused:
@@ -81,15 +88,29 @@ def log(
     for name, option, most, shown in (("cuts", "--limit", limit, cuts), ("calls", "--calls", calls, made)):
         if shown and len(shown) == most:
             print(f"There may be older {name}. For all of them, pass {option} 0.")
+    for account in accounts:
+        print(printable("\n".join(["", *account.lines()])))
 
 
-def _print_as_json(cuts: list[Cut], calls: list[Call], purges: list[Purge], unused: list[Preparation]) -> None:
+def _latest_tasks(cuts: list[Cut], calls: list[Call]) -> list[str]:
+    """A few of those shown, since the account of shadow mode reads a task's whole run."""
+    shown = [*(call.task_id for call in calls), *(cut.task_id for cut in cuts if cut.shadow)]
+    return [*dict.fromkeys(reversed(shown))][:_MOST_ACCOUNTS][::-1]
+
+
+def _print_as_json(
+    cuts: list[Cut], calls: list[Call], purges: list[Purge], unused: list[Preparation], accounts: list[ShadowAccount]
+) -> None:
     print_json(
         {
             "cuts": [cut.model_dump() | {"scorer_cost_usd": cut.scorer_cost_usd} for cut in cuts],
             "calls": [call.model_dump() | {"cache_read_share": call.cache_read_share} for call in calls],
             "purges": [purge.model_dump() for purge in purges],
             "unused_scoring": [each.model_dump(exclude={"seen", "whole"}) for each in unused],
+            "shadow": [
+                each.model_dump() | {"saved_tokens": each.saved_tokens, "saved_usd": each.saved_usd}
+                for each in accounts
+            ],
         }
     )
 

@@ -23,7 +23,7 @@ def main() -> None:
     out, messages = console(), history()
     with TemporaryDirectory() as folder:
         database = Path(folder, "audit.db")
-        with Planner("gpt-4o", context_limit=WINDOW_TOKENS, store=f"sqlite:///{database}") as planner:
+        with Planner("gpt-4o", mode="enforce", context_limit=WINDOW_TOKENS, store=f"sqlite:///{database}") as planner:
             _print_request(out, planner.fit(messages, task_id="demo"))
             intact = "does not verify" if planner.store.verify().problems else "verifies"
         out.print(f"\n{_QUERY}", style="bold", soft_wrap=True)

@@ -40,6 +40,12 @@ def _print_calls(calls: list[RecordedCall]) -> None:
     rows = table("Call", "When", "Step", "Model", "Cut", "Tokens", "Gap")
     for call in calls:
         tokens = call.bill.usage.input_tokens if call.bill else call.tokens
-        facts = utc(call.timestamp), str(call.step), printable(call.model), str(call.cut_id or "-"), f"{tokens:,}"
+        facts = (
+            utc(call.timestamp),
+            str(call.step),
+            printable(call.model),
+            "shadow" if call.shadow else str(call.cut_id or "-"),
+            f"{tokens:,}",
+        )
         rows.add_row(str(call.number), *facts, call.gap)
     console().print(rows)

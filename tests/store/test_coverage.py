@@ -11,7 +11,7 @@ from support.records import add, decision, open_review, record_call
 from support.sql import run_sql
 
 CHAINED = [owner.table for owners in chain.COVERED.values() for owner in owners]
-FINGERPRINTS = {1: "4fee06cb8cea", 2: "abd40b32bb14", 3: "a2abe12f18ba"}
+FINGERPRINTS = {1: "4fee06cb8cea", 2: "abd40b32bb14", 3: "28a187961956"}
 
 
 @pytest.mark.parametrize("table", CHAINED, ids=str)

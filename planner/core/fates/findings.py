@@ -92,6 +92,7 @@ def _finding(stage: Stage, source: Source, **facts: object) -> Finding:
     return Finding.model_validate(
         {"cut_id": stage.cut_id, "timestamp": stage.cut.timestamp, "event": source.event, "item_cut_id": item_cut_id}
         | facts
+        | {"shadow": stage.cut.shadow}
     )
 
 
@@ -138,7 +139,8 @@ def _around(pattern: re.Pattern[str], text: str) -> str:
 def verdict(finding: Finding) -> str:
     """What happened, in a sentence or two, for a terminal and for a page."""
     elsewhere = "" if finding.on_branch else " That cut was made for another version of the task's history."
-    return _what_happened(finding) + elsewhere
+    shadow = "In shadow mode the agent lost nothing. Had it been enforced: " if finding.shadow else ""
+    return shadow + _what_happened(finding) + elsewhere
 
 
 def _what_happened(finding: Finding) -> str:

@@ -35,7 +35,7 @@ class _Job:
 
 
 class Backlog:
-    """The jobs of one lane run in order. Past the budget the longest lane loses its oldest, which later calls repeat."""
+    """The jobs of one lane run in order. Past the budget the longest lane loses its oldest, which the rest repeat."""
 
     def __init__(self, budget_bytes: int) -> None:
         self._budget_bytes = budget_bytes

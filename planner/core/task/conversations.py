@@ -104,7 +104,7 @@ class Conversations:
         except TaskIsShared:
             self._hand_over(conversation)
             fitted = fit(conversation.known.task_id)
-        if fitted.cut or (isinstance(fitted, Fit) and fitted.call == 1):
+        if fitted.cut or (isinstance(fitted, Fit) and (fitted.call == 1 or fitted.receipt.shadow)):
             self._note_text(conversation.known.task_id, conversation.outline)
         return fitted
 

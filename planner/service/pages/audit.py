@@ -10,6 +10,7 @@ from fastapi.responses import RedirectResponse
 from eviction_planner.core.digest import rendering as digests
 from eviction_planner.core.fates.account import Account
 from eviction_planner.core.fates.findings import why
+from eviction_planner.evals.shadow.account import shadow_account
 from eviction_planner.schemas.cuts import Action
 from eviction_planner.schemas.errors import NotFound
 from eviction_planner.service.pages import chart
@@ -50,8 +51,9 @@ def task_page(
     planner: ThePlanner,
     before: Annotated[int | None, Query(ge=1, lt=2**63)] = None,
     page: PageNumber = 1,
+    lacks: PageNumber = 1,
 ) -> Response:
-    """`before` pages through the cuts, and `page` through the calls."""
+    """`before` pages through the cuts, `page` through the calls, and `lacks` through what shadow cuts took."""
     store, task_id = planner.store, name_of(task_key)
     summaries = store.tasks(task_id=task_id)
     children = store.tasks(parent_task_id=task_id, limit=_CUTS_A_PAGE + 1)
@@ -64,16 +66,23 @@ def task_page(
     cuts = store.cuts(task_id=task_id, every_kind=True, before_id=before, limit=_CUTS_A_PAGE + 1)
     shown = cuts[-_CUTS_A_PAGE:]
     window_tokens = next((cut.window_tokens for cut in reversed(cuts) if cut.kind == "cut"), None)
+    shadow = shadow_account(store, task_id, planner.settings) if any(each.shadow for each in recorded) else None
+    if shadow and shadow.cut_ids:
+        drawn: chart.Chart | None = chart.of_rows(rows, shadow.enforced_tokens, window_tokens)
+    else:
+        drawn = chart.of_calls(calls, window_tokens) if calls else chart.of_cuts(shown, window_tokens)
     return render(
         request,
         "task.html",
+        shadow=shadow,
+        lacks=page_of(shadow.lacks if shadow else (), lacks, _CUTS_A_PAGE),
         task=summaries[0],
         scorer=store.scorer_use(task_id),
         children=children[:_CUTS_A_PAGE],
         has_more_children=len(children) > _CUTS_A_PAGE,
         others=store.spent_by_others(task_id),
         pending=store.reviews(status="pending", task_id=task_id, limit=_CUTS_A_PAGE),
-        chart=chart.of_calls(calls, window_tokens) if calls else chart.of_cuts(shown, window_tokens),
+        chart=drawn,
         cache_read_share=chart.cache_read_share(calls),
         cuts=shown[::-1],
         before=before,

@@ -1,11 +1,13 @@
 """The geometry of a task's chart. Places run from 0 to 1, and the template scales them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
+from typing import NamedTuple
 
 from eviction_planner.schemas.calls import Call
 from eviction_planner.schemas.cuts import Cut
+from eviction_planner.service.pages.record import CallRow
 
 _MOST_COLUMNS = 300
 _LEAST_COLUMNS = 12
@@ -20,6 +22,15 @@ class Column:
     label: str
     tokens: int
     cache_read_share: float | None = None
+    enforced_tokens: int | None = None
+    """In shadow mode, what enforcing would have sent."""
+
+
+class _Point(NamedTuple):
+    tokens: int
+    bill: Call | None
+    cut_id: int | None
+    enforced_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,25 @@ def cache_read_share(calls: Sequence[Call]) -> float | None:
 
 
 def of_calls(calls: Sequence[Call], window_tokens: int | None) -> Chart:
+    return _of_points([_Point(_tokens(call), call, call.cut_id) for call in calls], window_tokens)
+
+
+def of_rows(rows: Sequence[CallRow], enforced_tokens: Mapping[int, int], window_tokens: int | None) -> Chart:
+    """For a task with shadow cuts. `enforced_tokens` is by the number of each call."""
+    points = [
+        _Point(
+            _tokens(row.bill) if row.bill else call.tokens,
+            row.bill,
+            call.cut_id or call.shadow_cut_id,
+            enforced_tokens.get(call.number),
+        )
+        for row in rows
+        if (call := row.recorded)
+    ]
+    return _of_points(points, window_tokens)
+
+
+def _of_points(calls: Sequence[_Point], window_tokens: int | None) -> Chart:
     """Where there are too many calls, neighbours share a column, which is as tall as the largest of them."""
     size = ceil(len(calls) / _MOST_COLUMNS)
     columns = [_column(calls[start : start + size], start + 1) for start in range(0, len(calls), size)]
@@ -74,10 +104,15 @@ def of_cuts(cuts: Sequence[Cut], window_tokens: int | None) -> Chart | None:
     return _chart(columns, 0, places, {}, window_tokens) if cuts else None
 
 
-def _column(calls: Sequence[Call], first: int) -> Column:
+def _tokens(call: Call) -> int:
+    return call.usage.context_tokens or call.usage.input_tokens
+
+
+def _column(calls: Sequence[_Point], first: int) -> Column:
     label = f"Call {first:,}" if len(calls) == 1 else f"Calls {first:,} to {first + len(calls) - 1:,}"
-    tokens = max(call.usage.context_tokens or call.usage.input_tokens for call in calls)
-    return Column(label, tokens, cache_read_share(calls))
+    share = cache_read_share([call.bill for call in calls if call.bill])
+    enforced_tokens = max(filter(None, (call.enforced_tokens for call in calls)), default=None)
+    return Column(label, max(call.tokens for call in calls), share, enforced_tokens)
 
 
 def _width(columns: Sequence[Column]) -> float:
