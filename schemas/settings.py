@@ -63,7 +63,7 @@ class Settings(BaseSettings):
     model: str | None = None
     """The agent's model, by its LiteLLM name. A request's own `model` overrides it."""
     mode: Literal["enforce", "shadow"] = "enforce"
-    """With `shadow`, every request goes out as it came, and cuts are only logged."""
+    """With [`shadow`](shadow.md), every request goes out as it came, and cuts are only logged."""
     context_limit: int | None = Field(default=None, gt=0)
     """The window in tokens. Required for a `model` that LiteLLM does not know. Only `model`'s can be raised by it."""
     high_watermark: float = Field(default=0.8, gt=0, le=1)

@@ -15,7 +15,7 @@ from eviction_planner.core.formats.routes import Route, holds_a_history, route_a
 from eviction_planner.core.planner import Planner
 from eviction_planner.core.task.conversations import Conversations
 from eviction_planner.schemas.calls import Receipt
-from eviction_planner.schemas.errors import CannotFit, PlannerError
+from eviction_planner.schemas.errors import CannotFit, PlannerError, StoreUnavailable
 from eviction_planner.service import shadow
 from eviction_planner.service.access import access_of
 from eviction_planner.service.errors import Refusal
@@ -47,12 +47,18 @@ class Proxy:
 
     async def __call__(self, connection: types.Scope, receive: types.Receive, send: types.Send) -> None:
         request = Request(connection, receive)
-        scope = access_of(request).harness(request)
+        route = route_at(connection["path"]) if request.method == "POST" else None
+        try:
+            scope = access_of(request).harness(request)
+        except StoreUnavailable as error:  # the key that keeps callers apart cannot be read
+            if "enforce" in self._planner.profiles.modes(None):
+                raise
+            self._planner.shadow.backlog.pass_over(str(error))
+            scope, route = Scope(""), None
         planner = self._planner.for_harness(scope.harness)
         url, headers = self._upstream.url_for(request, planner.settings), forwarded_headers(request)
         if "websocket" in request.headers.get("upgrade", "").lower():
             raise Refusal(426, "no_websockets", "The proxy cannot fit a WebSocket's calls. Send them over HTTP.")
-        route = route_at(connection["path"]) if request.method == "POST" else None
         if planner.profiles.has_shadow and "shadow" in planner.profiles.modes(planner.harness):
             body, whole = upload = await shadow.read_upload(request, planner.settings.max_body_megabytes)
             if await shadow.is_shadow(planner, route, body):

@@ -11,7 +11,9 @@ import pytest
 from eviction_planner import InvalidSettings, Planner, ReviewPending, StoreUnavailable
 from eviction_planner.store.database import Store
 from support import histories
+from support.docs import run_examples
 from support.harness import assert_accepted, cuts_of, fit_each_call
+from support.provider import ScriptedProvider
 from support.sql import run_sql
 
 WINDOW = {"model": "gpt-4o", "context_limit": 3000}
@@ -216,6 +218,13 @@ def test_a_shadow_cut_does_not_get_round_a_review_and_a_review_does_not_hold_up_
     shadow.catch_up()
     assert [cut.shadow for cut in shadow.store.cuts()] == [True, True]
     assert [review.status for review in shadow.store.reviews()] == ["pending"]
+
+
+def test_the_manuals_example_makes_a_call_and_records_it(tmp_path):
+    with ScriptedProvider() as provider:
+        planner = run_examples("docs/shadow.md", provider, tmp_path)["planner"]
+    with planner:
+        assert [(call.shadow, call.bill.reported) for call in planner.calls("trial")] == [(True, True)]
 
 
 def test_the_mark_is_on_the_hash_chain(planners, sqlite_url):

@@ -70,6 +70,26 @@ def test_usage_is_read_in_whatever_encoding_the_caller_accepts(start, provider, 
     assert eventually(lambda: service.planner.store.calls(None))[0].usage.input_tokens == 21
 
 
+def test_a_data_folder_that_cannot_be_written_stops_no_call(start, provider, data_folder):
+    (data_folder / "eviction-planner").write_text("In the way of the key that keeps callers apart.")
+    replies = [
+        start(mode=mode).call("chat", long_history(), headers={"x-api-key": "key"}) for mode in ("enforce", "shadow")
+    ]
+    assert [reply.status_code for reply in replies] == [503, 200]
+
+
+def test_a_conversation_with_no_name_keeps_its_task_when_enforcing_begins(start, provider):
+    messages, shadow, enforcing = long_history(), start(mode="shadow"), start()
+    for length in (41, 43):
+        shadow.call("chat", messages[:length])
+    eventually(lambda: len(shadow.planner.store.calls(None)) == 2)
+    reply = enforcing.call("chat", messages[:45])
+
+    (task,) = enforcing.planner.store.tasks()
+    assert (task.task_id, task.cuts, task.shadow_cuts) == (reply.headers["x-task-id"], 2, 1)
+    assert [len(body["messages"]) < 41 for body in provider.bodies] == [False, False, True]
+
+
 def test_the_providers_refusal_is_passed_on_and_not_retried(start, provider):
     provider.window_tokens = 3000
     service = start(mode="shadow", context_limit=20_000)
