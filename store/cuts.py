@@ -4,11 +4,11 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import batched
 from typing import Any, NamedTuple, TypedDict, Unpack
 
-from sqlalchemy import Column, Connection, Table, exists, select
+from sqlalchemy import Column, Connection, Table, bindparam, exists, select
 
 from eviction_planner.schemas.audit import OriginalRequest, ScorerUse
 from eviction_planner.schemas.base import Json
@@ -27,7 +27,7 @@ from eviction_planner.schemas.errors import NotFound
 from eviction_planner.schemas.plan import Strategy
 from eviction_planner.schemas.reviews import Review
 from eviction_planner.store import archive, chain, documents, preparations, reviews, tables, tasks
-from eviction_planner.store.columns import AnyRow, between, to_json
+from eviction_planner.store.columns import AnyRow, AnySelect, between, to_json
 from eviction_planner.store.tables import cuts, events, layouts
 
 _ATTEMPTS = ("attempts", "checkpoint_attempts")
@@ -35,6 +35,14 @@ _REQUESTED = ("plan", "continuation")
 _ROWS_A_STATEMENT = 2_000  # SQLAlchemy makes two more copies of each
 _IDS_A_QUERY = 10_000  # both databases limit the parameters of a statement
 _EVENT = [events.c[name] for name in Event.model_fields]
+
+# Every cut runs these, and building one takes longer than running it.
+_IDS = select(cuts.c.id).where(cuts.c.task_id == bindparam("task")).order_by(cuts.c.id)
+_WITH_HISTORY = _IDS.where((cuts.c.kind == "cut") | (cuts.c.kind == "continuation"))
+_SHADOW_IDS = _IDS.where(cuts.c.shadow)
+_LINKS = _IDS.add_columns(cuts.c.link).where(cuts.c.kind == bindparam("kind"))
+_WINDOWS = _IDS.add_columns(cuts.c.model, cuts.c.window_tokens).filter_by(kind="cut", review_id=None)
+_ADD = cuts.insert().returning(cuts.c.id)
 
 
 class CutFilter(TypedDict, total=False):
@@ -83,7 +91,7 @@ def add(connection: Connection, record: CutRecord, version: str | None, flag: Re
 
 def _write(connection: Connection, record: CutRecord, flag: Review | None) -> int:
     cut, row = record.cut, _cut_row(record)
-    cut_id: int = connection.execute(cuts.insert().returning(cuts.c.id), row).scalar_one()
+    cut_id: int = connection.execute(_ADD, row).scalar_one()
     parts: dict[Table, Iterable[Json]] = {
         events: (_event_row(cut, cut_id, number, event) for number, event in enumerate(cut.events)),
         layouts: [_layout_row(record, cut_id)],
@@ -111,8 +119,7 @@ def _elsewhere(connection: Connection, cut: Cut, parent_id: int | None) -> list[
 
 
 def with_history(connection: Connection, task_id: str) -> list[int]:
-    query = select(cuts.c.id).where(cuts.c.task_id == task_id, cuts.c.kind.in_(("cut", "continuation")))
-    return list(connection.scalars(query.order_by(cuts.c.id)))
+    return list(connection.scalars(_WITH_HISTORY, {"task": task_id}))
 
 
 def stored(connection: Connection, task_id: str, cut_id: int | None) -> int | None:
@@ -132,12 +139,12 @@ def lines(connection: Connection, task_id: str, cut_id: int | None) -> list[list
 
 
 def windows(connection: Connection, task_id: str) -> dict[int, tuple[str, int]]:
-    query = select(cuts.c.id, cuts.c.model, cuts.c.window_tokens).filter_by(task_id=task_id, kind="cut", review_id=None)
-    return {cut_id: (model, window_tokens) for cut_id, model, window_tokens in connection.execute(query)}
+    rows = connection.execute(_WINDOWS, {"task": task_id})
+    return {cut_id: (model, window_tokens) for cut_id, model, window_tokens in rows}
 
 
 def shadow_ids(connection: Connection, task_id: str) -> frozenset[int]:
-    return frozenset(connection.scalars(select(cuts.c.id).where(cuts.c.task_id == task_id, cuts.c.shadow)))
+    return frozenset(connection.scalars(_SHADOW_IDS, {"task": task_id}))
 
 
 def _cut_row(record: CutRecord) -> Json:
@@ -240,22 +247,25 @@ def _link(text: str) -> CutFingerprint:
     return CutFingerprint.model_validate(documents.upgraded("link", json.loads(text)))
 
 
+@cache
+def _by_id(*columns: Column[Any]) -> AnySelect:
+    return select(*columns).where(columns[0].table.primary_key.columns[0] == bindparam("cut"))
+
+
 def _row_of(connection: Connection, cut_id: int, *columns: Column[Any]) -> AnyRow:
-    query = select(*columns).where(columns[0].table.primary_key.columns[0] == cut_id)
-    row = connection.execute(query).first() if 0 < cut_id < 2**63 else None
+    row = connection.execute(_by_id(*columns), {"cut": cut_id}).first() if 0 < cut_id < 2**63 else None
     if row is None:
         raise NotFound(f"There is no cut {cut_id}.")
     return row
 
 
 def fingerprints(connection: Connection, task_id: str) -> dict[int, CutFingerprint]:
-    query = select(cuts.c.id, cuts.c.link).where(cuts.c.task_id == task_id, cuts.c.kind == "cut")
-    return {row.id: _link(row.link) for row in connection.execute(query.order_by(cuts.c.id))}
+    return {cut_id: _link(link) for cut_id, link in connection.execute(_LINKS, {"task": task_id, "kind": "cut"})}
 
 
 def recalls(connection: Connection, task_id: str) -> dict[int, RecallFingerprint]:
-    query = select(cuts.c.id, cuts.c.link).where(cuts.c.task_id == task_id, cuts.c.kind == "recall")
-    return {cut_id: _recall_link(link) for cut_id, link in connection.execute(query.order_by(cuts.c.id))}
+    rows = connection.execute(_LINKS, {"task": task_id, "kind": "recall"})
+    return {cut_id: _recall_link(link) for cut_id, link in rows}
 
 
 def messages(connection: Connection, cut_id: int, positions: Collection[int] | None) -> dict[int, Json]:

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.cuts import Prefix
@@ -20,6 +20,9 @@ _REVIEWS = select(
     *(reviews.c[name] for name in (*_PLAIN_FIELDS, "seen_length", "seen_hash")),
     *(decisions.c[name] for name in Decision.model_fields),
 ).select_from(_DECIDED)
+_UNAPPLIED = _REVIEWS.where(
+    reviews.c.task_id == bindparam("task"), reviews.c.cut_id.is_(None), ~reviews.c.after_the_fact
+).order_by(reviews.c.opened_at, reviews.c.id)
 
 
 def insert(connection: Connection, review: Review, draft: Json, proposal: Json) -> None:
@@ -94,7 +97,7 @@ def decided(connection: Connection, limit: int, offset: int) -> list[Review]:
 
 
 def unapplied(connection: Connection, task_id: str) -> list[Review]:
-    return _latest(connection, [reviews.c.task_id == task_id, reviews.c.cut_id.is_(None), ~reviews.c.after_the_fact])
+    return [_review(row) for row in connection.execute(_UNAPPLIED, {"task": task_id})]
 
 
 def _latest(connection: Connection, conditions: list[ColumnElement[bool]], limit: int | None = None) -> list[Review]:

@@ -24,6 +24,8 @@ _MAKE = text(
     "VALUES (:task, :version, :now, 0, 0, '{}') ON CONFLICT DO NOTHING RETURNING version"
 ).bindparams(bindparam("task", type_=AnyText))
 _UPDATE = tasks.update().where(tasks.c.task_id == bindparam("task"))
+_DELETE = tasks.delete().where(tasks.c.task_id == bindparam("task"))
+_PINS = select(pins.c.message_hash).where(pins.c.task_id == bindparam("task"))
 _ADD_CALL = calls.insert()
 _DROP_ESTIMATE = (
     calls.delete()
@@ -85,7 +87,7 @@ def add_pins(connection: Connection, task_id: str, hashes: Iterable[str]) -> Non
 
 
 def pinned(connection: Connection, task_id: str) -> frozenset[str]:
-    return frozenset(connection.scalars(select(pins.c.message_hash).where(pins.c.task_id == task_id)))
+    return frozenset(each for (each,) in direct.run(connection, _PINS, {"task": task_id}))
 
 
 def calibrated(row: TaskRow, model: str, calibration: Calibration | None) -> str:
@@ -130,7 +132,7 @@ def carry_over(connection: Connection, former_id: str, task_id: str) -> None:
 def try_write(connection: Connection) -> None:
     """Leaves nothing behind. A transaction without a row in it would pass on a full disk or a standby."""
     lock(connection, task_id := new_version())
-    connection.execute(tasks.delete().where(tasks.c.task_id == task_id))
+    direct.run(connection, _DELETE, {"task": task_id})
 
 
 def latest_calls(
