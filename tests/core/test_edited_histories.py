@@ -41,6 +41,19 @@ def play(planner, task_id, steps, next_history, keeps_ours):
     return fits, history
 
 
+@pytest.fixture(scope="module")
+def plain_cuts():
+    """How many cuts an unedited run takes. Both styles of harness get the same ones, so it is played once."""
+    counts = {}
+
+    def count(planner, steps, grown, name):
+        if name not in counts:
+            counts[name] = len(cuts_of(play(planner, "plain", steps, grown, keeps_ours=False)[0]))
+        return counts[name]
+
+    return count
+
+
 def stored_times(tmp_path, text):
     with closing(sqlite3.connect(tmp_path / "store.db")) as connection:
         return sum(text in message for (message,) in connection.execute("SELECT message FROM eviction_messages"))
@@ -48,7 +61,7 @@ def stored_times(tmp_path, text):
 
 @in_both_styles
 @pytest.mark.parametrize(("mask", "format"), [*zip(MASKS, cycle(FORMATS))])
-def test_masking_an_old_result_at_each_call_makes_no_more_cuts(planner_for, format, mask, keeps_ours):
+def test_masking_an_old_result_at_each_call_makes_no_more_cuts(planner_for, plain_cuts, format, mask, keeps_ours):
     def grown(history, step):
         return [
             *history,
@@ -61,10 +74,10 @@ def test_masking_an_old_result_at_each_call_makes_no_more_cuts(planner_for, form
         return edited(grown(history, step), f"tool{step - 4}x0", MASKS[mask])
 
     planner = planner_for(MODELS[format], 4000)
-    plain, _ = play(planner, "plain", 36, grown, keeps_ours)
+    plain = plain_cuts(planner, 36, grown, format)
     fits, history = play(planner, "masked", 36, masked, keeps_ours)
 
-    assert 2 <= len(cuts_of(fits)) <= len(cuts_of(plain))
+    assert 2 <= len(cuts_of(fits)) <= plain
     assert len(planner.store.branch("masked", fits[-1].receipt.cut_id)) == len(cuts_of(fits))
     assert_accepted(fits)
     again = planner_for(MODELS[format], 4000).fit(history, task_id="masked")
@@ -73,7 +86,7 @@ def test_masking_an_old_result_at_each_call_makes_no_more_cuts(planner_for, form
 
 @in_both_styles
 @pytest.mark.parametrize("place", ["in the turn", "before the turn"])
-def test_a_status_block_that_moves_to_the_newest_turn_makes_no_more_cuts(planner_for, place, keeps_ours):
+def test_a_status_block_that_moves_to_the_newest_turn_makes_no_more_cuts(planner_for, plain_cuts, place, keeps_ours):
     def grown(history, step):
         turn = talk("chat", f"t{step}", "That part is done.", f"Now part {step}.") if step % 5 == 0 else []
         return [*history, *turn, *tool_loop("chat", 1, start=step)]
@@ -88,9 +101,9 @@ def test_a_status_block_that_moves_to_the_newest_turn_makes_no_more_cuts(planner
         return [*history[:last], user(status), *history[last:]] if step % 5 == 0 else history
 
     planner = planner_for()
-    plain, _ = play(planner, "plain", 50, grown, keeps_ours)
+    plain = plain_cuts(planner, 50, grown, "with turns")
     fits, _ = play(planner, "status", 50, with_status, keeps_ours)
-    assert len(planner.store.branch("status", fits[-1].receipt.cut_id)) == len(cuts_of(fits)) <= len(cuts_of(plain)) + 1
+    assert len(planner.store.branch("status", fits[-1].receipt.cut_id)) == len(cuts_of(fits)) <= plain + 1
     assert all(text_of(fit.messages).count("<status>") <= 1 for fit in fits)
     assert_accepted(fits)
 

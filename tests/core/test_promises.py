@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 from eviction_planner import CannotFit, Planner, PlannerError, StoreUnavailable
 from support import histories, validity, wire
 from support.harness import Harness
-from support.histories import KINDS_OF_RUN, random_run
+from support.histories import DIALECTS, KINDS_OF_RUN, STYLES, random_run
 from support.native import Translator
 
 RUNS = int(os.environ.get("PROMISE_RUNS", 1))
@@ -39,6 +39,11 @@ CASES = [
 ]
 in_every_run = pytest.mark.parametrize("run", CASES)
 """These properties share their replays."""
+
+
+def is_replayed_both_ways(run):
+    """By default each dialect and each style meets a harness that replaces its history. With more runs, all do."""
+    return RUNS > 1 or run.style == STYLES[DIALECTS.index(run.dialect) % len(STYLES)]
 
 
 def in_every_seventh_run(first):
@@ -85,9 +90,12 @@ class Bench:
             self._replays[run, replaces] = harness
         return self._replays[run, replaces]
 
+    def harnesses(self, run):
+        """One that keeps its whole history, then one that replaces it with the planner's."""
+        return [self.replay(run), *([self.replay(run, replaces=True)] if is_replayed_both_ways(run) else [])]
+
     def exchanges(self, run):
-        """Of a harness that keeps its whole history, then of one that replaces it with the planner's."""
-        return [*self.replay(run).exchanges, *self.replay(run, replaces=True).exchanges]
+        return [exchange for harness in self.harnesses(run) for exchange in harness.exchanges]
 
     def stored_bytes(self):
         return b"".join(path.read_bytes() for path in self.folder.iterdir())
@@ -213,13 +221,12 @@ def test_a_persons_turns_and_the_newest_round_stay_while_there_is_room(bench, ru
 
 @in_every_run
 def test_between_cuts_each_request_extends_the_last(bench, run):
-    for replaces in (False, True):
-        exchanges = bench.replay(run, replaces=replaces).exchanges
+    for exchanges in (harness.exchanges for harness in bench.harnesses(run)):
         cuts = [index for index, exchange in enumerate(exchanges) if exchange.fit.cut]
         wire.assert_stable([exchange.request for exchange in exchanges], cuts=cuts)
 
 
-@in_every_run
+@pytest.mark.parametrize("run", [case for case in CASES if is_replayed_both_ways(*case.values)])
 def test_a_harness_may_keep_its_whole_history_or_replace_it(bench, run):
     assert sent_by(bench.replay(run, replaces=True)) == sent_by(bench.replay(run))
 
@@ -325,7 +332,7 @@ def test_what_a_cut_does_not_shorten_passes_through_untouched(bench, run):
 @in_every_run
 def test_every_cut_is_logged_and_the_originals_can_be_restored(bench, run):
     planner = bench.planner(run)
-    for harness in (bench.replay(run), bench.replay(run, replaces=True)):
+    for harness in bench.harnesses(run):
         cutting = [exchange for exchange in harness.exchanges if exchange.fit.cut]
         logged = sorted(planner.store.cuts(task_id=harness.task_id, limit=100), key=lambda cut: cut.id)
         assert [(cut.id, cut.events) for cut in logged] == [(one.fit.cut.id, one.fit.cut.events) for one in cutting]

@@ -392,5 +392,6 @@ def test_media_are_counted_as_media(planner_for, part, tokens):
 
 @pytest.mark.parametrize("model", ["gpt-5.1-codex-max", "gpt-5.1-codex", "gpt-5.2-codex"])
 def test_a_gpt_keeps_part_of_its_window_for_the_reply_whatever_the_map_lists(planner_for, model):
-    cut = planner_for(model, None).fit([TASK, *tool_loop("responses", 9, lines=2000)], task_id="task").cut
+    history = [TASK, *tool_loop("responses", 9, lines=200)]
+    cut = planner_for(model, None, high_watermark=0.1).fit(history, task_id="task").cut
     assert cut.window_tokens == 272_000

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import cycle
 
 import pytest
 
@@ -24,6 +25,12 @@ def agent_with(planner_for, request):
 @pytest.fixture
 def agent(agent_with):
     return agent_with()
+
+
+def dealt(names, *cases):
+    """Each format with one of the cases, for cases that differ only in what their texts say."""
+    rows = [(format, *case) for format, case in zip(MODELS, cycle(cases))]
+    return pytest.mark.parametrize(("agent_with", *names), rows, indirect=["agent_with"])
 
 
 def in_order(text, *parts):
@@ -52,7 +59,7 @@ def test_two_payments_to_one_account_are_two_entries_and_a_failed_one_says_so(ag
         assert in_order(sent, "LOC-9", "frozen")
 
 
-@pytest.mark.parametrize("wrap", [str, "Reply(body={!r}, meta=None, took=12)".format])
+@dealt(["wrap"], [str], ["Reply(body={!r}, meta=None, took=12)".format])
 def test_a_change_that_failed_deep_inside_its_result_says_so(agent, wrap):
     reply = {"meta": {"trace": "t" * 200}, "content": [{"result": "error", "note": "no such shift " * 20}], "end": 1}
     agent.calls("update_shift", {"shift": "S-31"}, wrap(json.dumps(reply)))
@@ -180,13 +187,11 @@ def test_a_rule_never_outlives_its_withdrawal_in_any_language(planner_for):
     assert rule not in agent.sent
 
 
-@pytest.mark.parametrize(
+@dealt(
     ("tool", "result"),
-    [
-        ("ask_user", "Leave Fridays free for teaching"),
-        ("bash", "The user refused this call and said: Leave Fridays free for teaching"),
-        ("attempt_completion", "<feedback>\nLeave Fridays free for teaching\n</feedback>"),
-    ],
+    ("ask_user", "Leave Fridays free for teaching"),
+    ("bash", "The user refused this call and said: Leave Fridays free for teaching"),
+    ("attempt_completion", "<feedback>\nLeave Fridays free for teaching\n</feedback>"),
 )
 def test_a_persons_words_inside_a_result_stay_and_stay_in_a_result(agent, tool, result):
     agent.calls(tool, {"text": "Fill every day?"}, result)
@@ -209,9 +214,7 @@ def test_results_that_claim_to_quote_a_person_take_a_bounded_share(agent):
         assert agent.fit.tokens < 2500
 
 
-@pytest.mark.parametrize(
-    ("tool", "arguments"), [("load_skill", {"name": "rotas"}), ("get_policy", {}), ("read", {"path": "AGENTS.md"})]
-)
+@dealt(("tool", "arguments"), ("load_skill", {"name": "rotas"}), ("get_policy", {}), ("read", {"path": "AGENTS.md"}))
 def test_instructions_that_were_loaded_stay_whole(agent, tool, arguments):
     rules = "Nobody works two nights running.\nJuniors are never alone.\nSwaps need a signature.\nLeave comes first."
     agent.calls(tool, arguments, rules)

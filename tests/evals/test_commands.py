@@ -128,7 +128,7 @@ def test_a_scorer_that_failed_at_every_cut_is_not_said_to_have_scored(run_file):
 def test_the_page_is_written_although_the_reader_of_the_output_has_gone(run_file, tmp_path):
     reading, writing = os.pipe()
     os.close(reading)
-    command = [sys.executable, "-c", "from eviction_planner.cli.main import app; app()", "eval", run_file]
+    command = [sys.executable, "-c", "from eviction_planner.cli.main import main; main()", "eval", run_file]
     subprocess.run([*command, "--share", "0.9", "--html", tmp_path / "report.html"], stdout=writing, check=False)
     os.close(writing)
     assert (tmp_path / "report.html").read_text(encoding="utf-8").endswith("</html>")

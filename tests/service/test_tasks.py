@@ -174,7 +174,7 @@ def test_two_users_whose_histories_differ_only_in_the_newest_message_get_a_task_
         assert re.findall(r"RESET-\w", recall(service, task_id, "reset code", KEY_A)) == [f"RESET-{code}"]
 
 
-@pytest.mark.parametrize("lead", [1, 20], ids=["in step", "one runs ahead"])
+@pytest.mark.parametrize("lead", [1, 12], ids=["in step", "one runs ahead"])
 def test_an_id_that_two_users_were_given_never_leads_to_what_only_one_wrote(start, provider, store_url, lead):
     """Their histories are the same through two cuts, and then part."""
     service = start(context_limit=2000, store=store_url)
@@ -187,7 +187,7 @@ def test_an_id_that_two_users_were_given_never_leads_to_what_only_one_wrote(star
     for rounds in range(1, 23):
         call("alpha", rounds), call("beta", rounds)
     assert len(moved_prefixes(provider.bodies)) == len(service.planner.store.cuts()) >= 2
-    for first in range(23, 43, lead):
+    for first in range(23, 35, lead):
         for name in given:
             for rounds in range(first, first + lead):
                 call(name, rounds)

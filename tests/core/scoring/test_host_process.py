@@ -9,8 +9,9 @@ from support.provider import Raw
 from support.scorer import TRICKLE, ScriptedScorer, plan
 
 HOST = """
-import json, os, sys
+import atexit, gc, json, os, sys
 
+gc.disable(), atexit.register(gc.freeze)  # collections over LiteLLM would take half the time
 hosts, connecting = set(), set()
 def only_loopback(event, arguments):
     if event == "socket.connect":
