@@ -148,17 +148,37 @@ def _trusting_the_rows() -> Iterator[None]:
 def _calls(connection: Connection, task_id: str, rows: Iterable[AnyRow]) -> list[RecordedCall]:
     listed = [*rows]
     bills = _bills(listed, tasks.latest_calls(connection, task_id, None, None, None))
-    steps = sorted({row.step for row in listed})
-    missing = {step: step - before - 1 for before, step in zip([0, *steps], steps, strict=False)}
+    with _trusting_the_rows():
+        missing = _steps_missing(listed)
     return [
         RecordedCall(
             **{name: getattr(row, name) for name in FACTS} | {"shadow": bool(row.shadow)},
             is_lost=row.fields is None,
-            steps_missing=missing.pop(row.step, 0),
+            steps_missing=missing[row.id],
             bill=bills.get(row.id),
         )
         for row in listed
     ]
+
+
+def _steps_missing(rows: list[AnyRow]) -> dict[int, int]:
+    """For each call, how many steps just before its own have none. It is told once, at the first call after them.
+
+    Steps start again when a harness compacts its history, so only calls since the one that it continues count.
+    """
+    by_id, lengths, missing, told = {row.id: row for row in rows}, {}, {}, set()
+    latest = {row.step: row.timestamp for row in sorted(rows, key=lambda row: row.timestamp)}
+    for row in rows:
+        runs = [each if isinstance(each, list) else [-1, 0] for each in json.loads(row.history or "[]")]
+        lengths[row.id] = sum(stop - start for start, stop in runs)
+        continued = by_id[row.base_id] if any(stop == lengths.get(row.base_id) for _, stop in runs if stop) else None
+        first = row.step
+        while first > 1 and not (first - 1 in latest and (not continued or latest[first - 1] >= continued.timestamp)):
+            first -= 1
+        is_new = not (continued and continued.step >= row.step) and (first, row.step) not in told
+        missing[row.id] = row.step - first if is_new else 0
+        told.add((first, row.step))
+    return missing
 
 
 def _bills(rows: list[AnyRow], billed: list[Call]) -> dict[int, Call]:

@@ -113,6 +113,19 @@ def test_what_is_not_json_is_stored_as_an_sdk_would_send_it_or_by_its_class(plan
     }
 
 
+def test_geminis_config_object_is_stored_without_its_headers(planner):
+    from google.genai import types
+
+    options = types.HttpOptions(headers={"x-goog-api-key": "SECRET"})
+    config = types.GenerateContentConfig(system_instruction="Be brief.", temperature=0.5, http_options=options)
+    planner.fit([{"role": "user", "parts": [{"text": "Hello."}]}], task_id="task", config=config)
+    assert planner.show("task", 1)["config"] == {
+        "httpOptions": {"headers": {"x-goog-api-key": "[credential]"}},
+        "systemInstruction": "Be brief.",
+        "temperature": 0.5,
+    }
+
+
 def test_a_retry_is_a_call_of_its_own_and_the_bill_is_that_of_the_attempt_that_was_answered(planner):
     fits = [planner.fit(HISTORY[:1], task_id="task") for _ in range(2)]
     fits[1].record_usage(USAGE)
@@ -228,6 +241,17 @@ def test_calls_that_never_reach_the_store_show_as_a_gap(start, outage, evict, ca
     start().fit(HISTORY[:9], task_id="task")
     assert "No call was recorded for steps 3 to 4." in evict("show", "task").stdout
     assert "gap at call 3" in evict("show", "task", "--call", 3).stderr
+
+
+def test_a_gap_shows_though_an_earlier_history_had_those_steps_and_no_other_call_makes_one(start):
+    compacted, replicas = [user("Go on from this summary."), *tool_loop("chat", 4, start=50)], [start(), start()]
+    for step, end in enumerate(range(1, 14, 2)):
+        replicas[step % 2].fit(HISTORY[:end], task_id="task")
+        replicas[0].fit([user("Write a title.")], task_id="task")
+    for end in (1, 3, 9, 9, 3):
+        start().fit(compacted[:end], task_id="task")
+    gaps = {call.number: call.gap for call in start().calls("task") if call.gap}
+    assert gaps == {17: "No call was recorded for steps 3 to 4."}
 
 
 def test_calls_that_wait_do_not_bring_a_purged_task_back(start, outage, tmp_path):

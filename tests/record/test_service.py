@@ -69,7 +69,7 @@ def test_a_tasks_page_leads_to_each_call_and_tells_of_a_gap(service):
     fits = [service.planner.fit(history[:end], task_id="a/b", model="gpt-4o", stop=ODD_TEXT) for end in (1, 3, 8)]
     fits[2].record_usage({"prompt_tokens": 1234, "completion_tokens": 5})
     task = Page(service, "/tasks").follow("a/b")
-    assert "The record has 1 gap. The first is at call 3. No call was recorded for step 3." in task.text
+    assert "The record has 1 gap. At call 3: No call was recorded for step 3." in task.text
     call = task.follow("Call 3")
     assert "Input tokens1,234" in call.text
     assert ODD_TEXT_SHOWN in call.text
