@@ -6,6 +6,8 @@ The steps of the recordings, or of the synthetic scenarios, are strung into one 
 import json
 import sqlite3
 import tempfile
+import time
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from itertools import batched
@@ -33,25 +35,31 @@ def store_bytes(path: Path) -> int:
         return int(connection.execute(query).fetchone()[0])
 
 
+def timed(work: Callable[[], object]) -> tuple[float, float]:
+    """Milliseconds on the clock, and of CPU. The rest is mostly the wait for the disk."""
+    started = time.thread_time()
+    return seconds(work) * 1e3, (time.thread_time() - started) * 1e3
+
+
 def compare(messages: list[Json], folder: Path) -> None:
     """Both planners get each call in turn, so that a busy machine slows them alike."""
     plain_path, record_path = folder / "plain.db", folder / "record.db"
     start = partial(Planner, MODEL, context_limit=WINDOW_TOKENS, scorer_model=None)
     ends = range(2, len(messages) + 1, 2)
-    print("calls  history  ms a call: off     on  added   MB: text  all requests  record")
+    print("calls  history  ms a call: off  added  of it CPU   MB: text  all requests  record")
     with start(store=f"sqlite:///{plain_path}") as plain, start(store=f"sqlite:///{record_path}", record=True) as kept:
         for part in batched(ends, -(-len(ends) // QUARTERS), strict=False):
             off, on = [], []
             for end in part:
-                off.append(seconds(partial(plain.fit, messages[:end], task_id="benchmark")))
-                on.append(seconds(partial(kept.fit, messages[:end], task_id="benchmark")))
+                off.append(timed(partial(plain.fit, messages[:end], task_id="benchmark")))
+                on.append(timed(partial(kept.fit, messages[:end], task_id="benchmark")))
             sent_bytes = sum(len(json.dumps(each.request)) for each in kept.store.recorded_run("benchmark"))
             text_bytes = len(json.dumps(messages[: part[-1]], ensure_ascii=False).encode())
             added_bytes = store_bytes(record_path) - store_bytes(plain_path)
+            (off_ms, off_cpu_ms), (on_ms, on_cpu_ms) = (map(median, zip(*each, strict=True)) for each in (off, on))
             print(
-                f"{part[-1] // 2:5} {part[-1]:8} {median(off) * 1e3:15.2f} {median(on) * 1e3:6.2f} "
-                f"{(median(on) - median(off)) * 1e3:6.2f} {text_bytes / 1e6:10.2f} {sent_bytes / 1e6:13.1f} "
-                f"{added_bytes / 1e6:7.2f}"
+                f"{part[-1] // 2:5} {part[-1]:8} {off_ms:15.2f} {on_ms - off_ms:6.2f} {on_cpu_ms - off_cpu_ms:10.2f} "
+                f"{text_bytes / 1e6:10.2f} {sent_bytes / 1e6:13.1f} {added_bytes / 1e6:7.2f}"
             )
         before, retries = store_bytes(record_path), 200
         for _ in range(retries):

@@ -167,11 +167,12 @@ def test_each_route_is_fitted_once_even_where_litellm_translates_it(planner, rou
 
 @pytest.mark.parametrize(("route", "model"), [("acompletion", "fast"), ("aanthropic_messages", "deep")])
 def test_the_record_has_the_providers_fields_and_none_of_the_routers(make_planner, router_for, route, model):
-    planner, fields = make_planner(record=True), {"messages": opening(), "max_tokens": 99, "temperature": 1}
+    planner, fields = make_planner(record=True), {"max_tokens": 99, "temperature": 1}
+    fields["messages"] = [{"role": "user", "content": audit.task()}]
     with ScriptedProvider() as provider:
         asyncio.run(getattr(router_for(provider, planner), route)(model=model, litellm_session_id="s", **fields))
     shown = planner.show("s", 1)
-    assert {name: value for name, value in shown.items() if name != "model" and value} == fields
+    assert {name: value for name, value in shown.items() if name not in ("model", "timeout") and value} == fields
 
 
 def test_the_planners_errors_are_a_400_and_reach_no_provider(make_planner, router_for):

@@ -110,9 +110,10 @@ class Recorder:
         """False if the call that it is a delta of is not in the store."""
         if entry.base and entry.base.id is None:
             return False
-        with suppress(InvalidSettings):  # a second parent, which the task's next call is told of
+        try:
             entry.owners.save()
-        entry.owners.save()
+        except InvalidSettings:  # a second parent, which the task's next call is told of. The end users are still saved
+            entry.owners.save()
         base_id = entry.base.id if entry.base else None
         if written := self._store.record_call(entry.call, entry.packed, base_id):
             entry.place.id, entry.place.number = written.id if entry.packed else None, written.number

@@ -46,7 +46,7 @@ class _Base(NamedTuple):
 
 
 class Trail:
-    """It holds only hashes."""
+    """It holds no message, only hashes."""
 
     def __init__(self) -> None:
         self._bases: deque[_Base] = deque(maxlen=RECENT_CALLS)
