@@ -84,7 +84,9 @@ class ShadowAccount(Frozen):
             yield f"On average, {self.lost_change_share:.1%} of the agent's earlier changes would have left no trace."
         if self.unanswered_share:
             yield f"{self.unanswered_share:.1%} of a person's earlier requests would have stood without their answer."
-        if self.judged_calls:
+        if self.judged_calls and not self.lacking_calls:
+            yield f"In the {_count(self.judged_calls, 'call')} after a cut, the agent would have had all it reused."
+        elif self.judged_calls:
             yield (
                 f"In {self.lacking_calls:,} of the {_count(self.judged_calls, 'call')} after a cut, the agent would "
                 "have lacked something that its next action reused."

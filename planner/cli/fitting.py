@@ -56,6 +56,8 @@ def fit(
         result = planner.fit(messages, goal=goal, pinned=pin or (), format=format, **arguments)
     if result.cut:
         print_cut(console(stderr=True), result.cut)
+    elif result.receipt.shadow:
+        warn("In shadow mode the messages are unchanged. `evict log` shows any shadow cut.")
     else:
         warn(f"No new cut: {len(result.messages):,} messages and {result.tokens:,} tokens.")
         if result.receipt.cut_id:

@@ -46,6 +46,7 @@ def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhos
             retention.cancel()
         if upstream:
             await upstream.close()
+        await planner.offload(planner.catch_up)  # after a SIGTERM, the process ends before the planner is closed
 
     app = FastAPI(
         title="eviction-planner",

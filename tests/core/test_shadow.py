@@ -139,11 +139,12 @@ def test_a_backlog_past_its_memory_loses_its_oldest_calls_and_no_pin(planners, c
 def test_the_backlog_is_finished_at_exit_without_a_close(sqlite_url):
     program = f"""
 import time
+from concurrent.futures import ThreadPoolExecutor
 from eviction_planner import Planner
 
 class Slow:
     def score(self, request):
-        time.sleep(0.2)
+        ThreadPoolExecutor().submit(time.sleep, 0.2).result()  # as LiteLLM uses one
         return [request.marks(item.item_id, **{MARKS!r}) for item in request.items]
 
 planner, messages = Planner(store={sqlite_url!r}, mode="shadow", scorer=Slow(), **{WINDOW!r}), {history(40)!r}

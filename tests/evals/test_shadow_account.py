@@ -123,6 +123,17 @@ def test_it_tells_of_calls_passed_over_and_refusals_and_bills_a_retry_once(plann
     assert "would have stopped 1 call. At call 6: " in "\n".join(account.lines())
 
 
+def test_what_the_harness_itself_masked_is_not_held_against_the_cuts(planner):
+    messages = forgetful_run()[:-1]
+    for length in range(1, len(messages) + 1, 2):
+        masked = [*messages[:2], messages[2] | {"content": "[cleared]"}, *messages[3:]]
+        planner.fit((masked if length > 9 else messages)[:length], task_id="task")
+        planner.fit([histories.user("Write a title for this conversation.")], task_id="task")
+    account = account_of(planner)
+    assert FORGOTTEN not in [each.text for each in account.lacks]
+    assert (account.lacking_calls, account.passed_over_calls) == (1, 0), "it also reused what other pages held"
+
+
 def test_the_commands_and_the_pages_mark_shadow_cuts_and_give_the_account(planner, sqlite_url):
     def evict(*arguments):
         return CliRunner().invoke(app, [*arguments, "--store", sqlite_url], catch_exceptions=False).output

@@ -2,11 +2,15 @@
 
 import gzip
 import json
+import time
 from compression import zstd
 
 import brotli
 import pytest
+from starlette.testclient import TestClient
 
+from eviction_planner import Planner
+from eviction_planner.service.app import create_app
 from support.provider import Raw
 from support.service import PATHS, SdkAgent, eventually, keeps_reading, long_history, request
 
@@ -88,6 +92,15 @@ def test_a_conversation_with_no_name_keeps_its_task_when_enforcing_begins(start,
     (task,) = enforcing.planner.store.tasks()
     assert (task.task_id, task.cuts, task.shadow_cuts) == (reply.headers["x-task-id"], 2, 1)
     assert [len(body["messages"]) < 41 for body in provider.bodies] == [False, False, True]
+
+
+def test_the_service_finishes_its_backlog_before_it_stops(sqlite_url, provider):
+    """After a SIGTERM nothing runs once the application has stopped."""
+    with Planner(store=sqlite_url, mode="shadow", upstream=provider.url, context_limit=4000) as planner:
+        with TestClient(create_app(planner), "http://localhost") as client:
+            planner.shadow.backlog.add("task", lambda: time.sleep(0.3))
+            client.post(CHAT, json=request("chat", long_history()), headers={"x-task-id": "task"})
+        assert len(planner.store.cuts()) == 1
 
 
 def test_the_providers_refusal_is_passed_on_and_not_retried(start, provider):

@@ -5,10 +5,12 @@ import logging
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
+from weakref import WeakSet
 
 from eviction_planner.core import telemetry
 from eviction_planner.core.task.sharing import TaskIsShared
@@ -58,7 +60,8 @@ class Backlog:
         """`size_bytes` is that of the request which the job holds, if it holds one."""
         job, dropped = _Job(lane, work, _JOB_BYTES + size_bytes, copy_context(), size_bytes > 0), []
         with self._lock:
-            while self._waiting and self._size_bytes + job.size_bytes > self._budget_bytes:
+            spared = not job.is_call  # a call that fills the budget alone is not dropped for its own usage
+            while len(self._waiting) > spared and self._size_bytes + job.size_bytes > self._budget_bytes:
                 dropped.append(self._take(max(self._lanes, key=lambda each: len(self._lanes[each])))[1])
             if lane not in self._lanes:
                 self._lanes[lane] = deque()
@@ -118,8 +121,7 @@ class Backlog:
         """A daemon, so that an idle one does not hold up the exit."""
         threading.Thread(target=self._serve, args=[self._closings], name="evict-shadow", daemon=True).start()
         self._threads += 1
-        if self._threads == 1:
-            atexit.register(self.catch_up)
+        _finished_at_exit().add(self)
 
     def _serve(self, closings: int) -> None:
         with self._lock:
@@ -135,8 +137,6 @@ class Backlog:
                     del self._lanes[lane]
                 self._has_finished.notify_all()
             self._threads -= 1
-            if not self._threads:
-                atexit.unregister(self.catch_up)
 
     def _run_next(self, lane: Hashable) -> None:
         number, job = self._take(lane)
@@ -152,3 +152,18 @@ class Backlog:
         patience.is_brief.set(True)  # or each job in turn would sit out a store that is down
         with self.excusing():
             job.work()
+
+
+@cache
+def _finished_at_exit() -> WeakSet[Backlog]:
+    backlogs = WeakSet[Backlog]()
+
+    def finish() -> None:
+        for backlog in [*backlogs]:
+            backlog.catch_up()
+
+    # No public hook runs before the executors are shut down, and LiteLLM needs one to call a scorer.
+    with suppress(RuntimeError):  # it has run already
+        threading._register_atexit(finish)  # type: ignore[attr-defined]
+    atexit.register(finish)  # for the calls of threads that outlive the main one
+    return backlogs
