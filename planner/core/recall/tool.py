@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
 
 from eviction_planner.core.recall.context import Context
 from eviction_planner.core.recall.excerpts import most_that_fit, render
@@ -108,8 +108,12 @@ def _answer(store: Store, task_id: str, cut_id: int | None, query: str, max_toke
 
 def _best(ranking: Ranking, archive: Archive, max_tokens: int, count: Count) -> str:
     context = Context(ranking, archive)
-    groups = [*map(context.of, ranking.hits[: min(max_tokens, max(_LEAST_HITS, max_tokens // 10))])]
     show = partial(render, call_blocks=context.call_blocks)
+    waiting = map(context.of, ranking.hits[: min(max_tokens, max(_LEAST_HITS, max_tokens // 10))])
+    groups: list[list[Passage]] = []
+    # Finding what goes with a hit is slow, so it stops once the room is full.
+    while count(show(chain(*groups))) <= max_tokens and (more := [*islice(waiting, len(groups) + 1)]):
+        groups += more
     if fitting := most_that_fit(groups, lambda shown: count(show(chain(*shown))), max_tokens):
         return show(chain(*fitting))
     # With no room for a line and all that goes with it, the latest word on it is the one to show.
