@@ -10,7 +10,7 @@ from functools import cache
 from eviction_planner.schemas.settings import Settings
 from eviction_planner.store.forks import after_fork
 
-_CUTS_AT_ONCE = 2
+_THREADS_AT_WORK = 2
 """More would be no faster under the GIL, and each would lengthen every other thread's wait for it."""
 NO_TURN = "The deadline passed while other requests went first. Raise scorer_concurrency."
 
@@ -20,7 +20,13 @@ _places: dict[tuple[object, ...], threading.Semaphore] = {}
 @cache
 def computing() -> threading.Semaphore:
     """Held for the CPU's share of a cut, and never while a scorer is waited for."""
-    return threading.Semaphore(_CUTS_AT_ONCE)
+    return threading.Semaphore(_THREADS_AT_WORK)
+
+
+@cache
+def reading() -> threading.Semaphore:
+    """Held while a long history is read, as all are after a restart. No cut holds it, so none is waited for."""
+    return threading.Semaphore(_THREADS_AT_WORK)
 
 
 def start_request[T](
@@ -63,4 +69,5 @@ def in_background[T](work: Callable[[], T]) -> Future[T]:
 
 
 after_fork(computing.cache_clear)
+after_fork(reading.cache_clear)
 after_fork(_places.clear)

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from eviction_planner.core.models.tokens import counter_for
 from eviction_planner.core.recall.declared import Declared, recall_tool_in
 from eviction_planner.core.record.trail import Trail
 from eviction_planner.core.scoring.session import Search, no_archive
+from eviction_planner.core.scoring.threads import reading
 from eviction_planner.core.task.alignment import Aligner
 from eviction_planner.core.task.branch import Branch
 from eviction_planner.core.task.finding import Finder
@@ -45,6 +46,8 @@ logger = logging.getLogger("eviction_planner")
 MAX_TASK_ID_CHARACTERS = 500
 _ACTIVITY_SECONDS = 600
 """How stale the time of a task's last call may get. Writing it at every call would cost more than the call."""
+_FEW_MESSAGES = 30
+"""A call that adds more than this takes its turn with others like it."""
 _SPARE_LAYOUTS = 3
 _TASK_BYTES = 8_000
 _ENTRY_BYTES = 2_000
@@ -94,7 +97,15 @@ class Task:
         window_tokens: int = 0,
     ) -> None:
         """Take in one call's arguments, and find the cut that is in force for them."""
-        update = self.history.update(as_list(messages), request, format_name, partial=is_chained(request))
+        passed = as_list(messages)
+        with reading() if len(passed) - len(self.history.entries) > _FEW_MESSAGES else nullcontext():
+            self._take_in(passed, model, request, format_name, window_tokens)
+        self.add_pins(self._pins(pinned) - self.state.pins)
+
+    def _take_in(
+        self, messages: list[Any], model: str, request: Json, format_name: str | None, window_tokens: int
+    ) -> None:
+        update = self.history.update(messages, request, format_name, partial=is_chained(request))
         self._stale |= not update.only_grew or model != self.model
         self._window_tokens = window_tokens
         if update.first_edit is not None:
@@ -109,7 +120,6 @@ class Task:
         self.changes += changed
         self._stale |= "tools" in changed  # a deferred tool counts in the message that loads it
         self.refresh()
-        self.add_pins(self._pins(pinned) - self.state.pins)
 
     def belong_to(self, owner: Owner) -> None:
         if self.owners.note(owner, has_row=self.row is not None):
