@@ -43,7 +43,7 @@ class _Unsynced(sqlite3.Connection):
         super().execute("PRAGMA synchronous = OFF")
 
     def execute(self, sql, *values):
-        return super().execute("" if sql.startswith("PRAGMA synchronous =") else sql, *values)
+        return super().execute("SELECT 1" if sql.startswith("PRAGMA synchronous =") else sql, *values)
 
 
 @event.listens_for(Engine, "do_connect")
