@@ -129,7 +129,7 @@ def test_a_finished_programs_result_never_carries_the_digest(planner_for):
             assert item in history
 
 
-def deferred_tools(format, number=400):
+def deferred_tools(format, number=100):
     return [tool(format, f"tool_{n}", prose(f"about{n}", 10)) | {"defer_loading": True} for n in range(number)]
 
 

@@ -234,9 +234,10 @@ def test_a_giant_line_of_any_make_is_split_within_the_budget(unit):
 
 def test_the_digest_is_the_same_under_any_hash_seed():
     script = (
+        "import gc; gc.disable()\n"
         "from support.items import *\n"
         "steps = [step(f'get job-w{n % 3}100{n}', log(12, f'w{n % 3}'), 'Found it.') for n in range(9)]\n"
-        "print(digest_of(history(*steps), 300).model_dump_json())"
+        "print(digest_of(history(*steps), 300).model_dump_json()); gc.freeze()"
     )
     tests = Path(__file__).parents[2]
     outputs = {
