@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from eviction_planner.core.models.facts import facts_for
+from eviction_planner.core.printable import counted
 from eviction_planner.evals.report.tables import clipped, dollars
 from eviction_planner.evals.shadow.bills import Bill, Bills
 from eviction_planner.evals.shadow.lacks import Judge, Lack
@@ -57,7 +58,7 @@ class ShadowAccount(Frozen):
         """The whole account for a terminal. They hold users' text, which the caller makes printable."""
         lacks = [f"  Call {each.call}: {clipped(each.text)!r}, taken by cut {each.cut_id}" for each in self.lacks]
         more = [f"  and {len(lacks) - _MOST_LACKS:,} more"] if lacks[_MOST_LACKS:] else []
-        heading = f"Shadow mode: {_count(self.calls, 'call')} of task {self.task_id} went out unchanged."
+        heading = f"Shadow mode: {counted(self.calls, 'call')} of task {self.task_id} went out unchanged."
         return [heading, *self.savings(), *self.losses(), *lacks[:_MOST_LACKS], *more, *self.caveats()]
 
     def savings(self) -> Iterator[str]:
@@ -67,7 +68,7 @@ class ShadowAccount(Frozen):
             return
         change = f"{abs(self.saved_tokens) / sent.input_tokens:.0%} {'more' if self.saved_tokens < 0 else 'fewer'}"
         yield (
-            f"Enforcing would have made {_count(len(self.cut_ids), 'cut')}, and sent {self.enforced.input_tokens:,} "
+            f"Enforcing would have made {counted(len(self.cut_ids), 'cut')}, and sent {self.enforced.input_tokens:,} "
             f"input tokens in place of {sent.input_tokens:,} ({change})."
         )
         if usd is None or not sent.cost_usd:
@@ -85,23 +86,23 @@ class ShadowAccount(Frozen):
         if self.unanswered_share:
             yield f"{self.unanswered_share:.1%} of a person's earlier requests would have stood without their answer."
         if self.judged_calls and not self.lacking_calls:
-            yield f"In the {_count(self.judged_calls, 'call')} after a cut, the agent would have had all it reused."
+            yield f"In the {counted(self.judged_calls, 'call')} after a cut, the agent would have had all it reused."
         elif self.judged_calls:
             yield (
-                f"In {self.lacking_calls:,} of the {_count(self.judged_calls, 'call')} after a cut, the agent would "
+                f"In {self.lacking_calls:,} of the {counted(self.judged_calls, 'call')} after a cut, the agent would "
                 "have lacked something that its next action reused."
             )
 
     def caveats(self) -> Iterator[str]:
         if self.refusals:
             call, error = next(iter(self.refusals.items()))
-            yield f"Enforcing would have stopped {_count(len(self.refusals), 'call')}. At call {call}: {error}"
+            yield f"Enforcing would have stopped {counted(len(self.refusals), 'call')}. At call {call}: {error}"
         if self.passed_over_calls:
-            yield f"Left out: {_count(self.passed_over_calls, 'call')}, passed over or made before shadow mode was on."
+            yield f"Left out: {counted(self.passed_over_calls, 'call')}, passed over or made before shadow mode was on."
         if self.cut_ids and self.is_unmarked:
             yield "These requests asked for no caching. Enforcing also adds cache markers, whose saving is not counted."
         if self.cut_ids and (unbilled := self.calls - self.billed_calls):
-            yield f"For {_count(unbilled, 'call')} with no reported usage, the tokens and the cache are estimated."
+            yield f"For {counted(unbilled, 'call')} with no reported usage, the tokens and the cache are estimated."
 
 
 def shadow_account(store: Store, task_id: str, settings: Settings) -> ShadowAccount | None:
@@ -154,7 +155,3 @@ def _verdicts(judge: Judge) -> dict[str, object]:
         "lost_change_share": tally.lost_change_share,
         "unanswered_share": tally.unanswered_share,
     }
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

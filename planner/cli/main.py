@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from eviction_planner.cli import archive, audit, evaluate, fitting, record, review, serve
+from eviction_planner.cli import archive, audit, evaluate, fitting, record, review, run, serve
 from eviction_planner.cli.terminal import printable, set_up
 from eviction_planner.schemas.errors import PlannerError
 
@@ -30,6 +30,7 @@ app.command()(archive.export)
 app.command()(audit.verify)
 app.command()(audit.purge)
 app.command()(serve.serve)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 
 
 def main() -> None:

@@ -1,11 +1,24 @@
 """`evict serve`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
 from eviction_planner.cli import options
 lazy from eviction_planner.schemas.errors import PlannerError
+
+
+@contextmanager
+def service_extra(command: str) -> Iterator[None]:
+    """Round the imports that need it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise PlannerError(
+            f"`evict {command}` needs {error.name}. In the clone, run pip install '.[service]'"
+        ) from None
 
 
 def serve(
@@ -24,10 +37,8 @@ def serve(
 ) -> None:
     """Run the HTTP API, the review pages and the proxy."""
 
-    try:
+    with service_extra("serve"):
         from eviction_planner.service import server
-    except ModuleNotFoundError as error:
-        raise PlannerError(f"`evict serve` needs {error.name}. In the clone, run pip install '.[service]'") from None
 
     given = options.settings_from(
         config,

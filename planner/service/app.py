@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from fastapi import FastAPI
@@ -28,17 +29,26 @@ from eviction_planner.service.tracing import CallersTrace
 from eviction_planner.service.upstream import Upstream, root_urls_in
 
 
-def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhost") -> FastAPI:
+class OneCommand(NamedTuple):
+    """For a proxy that serves one command of this machine. It asks for no harness token, and so has no JSON API."""
+
+    upstream: Upstream
+    metrics: Metrics
+
+
+def create_app(
+    planner: Planner, *, loopback: bool = True, host: str = "localhost", command: OneCommand | None = None
+) -> FastAPI:
     """`loopback` says that only this machine can reach `host`. The caller closes the planner."""
     settings = planner.settings
     root_urls = {url for each in planner.profiles.all() for url in root_urls_in(each)}
-    upstream = Upstream(root_urls) if root_urls else None
+    upstream = command.upstream if command else Upstream(root_urls) if root_urls else None
     if unknown := sorted(settings.harnesses.keys() - settings.harness_tokens.keys()):
         raise InvalidSettings(f'[harnesses."{unknown[0]}"] would never apply, since harness_tokens lacks that name.')
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        days = settings.retain_days
+        days = None if command else settings.retain_days
         retention = asyncio.create_task(apply_retention(planner, days, app.state.metrics)) if days else None
         async with recall_server.running():
             yield
@@ -58,10 +68,12 @@ def create_app(planner: Planner, *, loopback: bool = True, host: str = "localhos
     )
     app.state.planner = planner
     app.state.access = access.Access(settings, planner.store, loopback=loopback)
-    app.state.metrics = Metrics()
+    app.state.access.open_to_harnesses |= loopback and command is not None
+    app.state.metrics = command.metrics if command else Metrics()
     app.state.conversations = Conversations(planner.store, hands_out_ids=True)
 
-    for module in (fitting, audit, record, erasure, reviews, operations, access, pages):
+    api = () if command else (fitting, audit, record, erasure, reviews, operations)
+    for module in (*api, access, pages):
         app.include_router(module.router)
     recall_server = mcp.RecallServer(planner, app.state.metrics)
     app.router.routes.append(Route(mcp.PATH, recall_server))

@@ -45,10 +45,13 @@ class Metrics:
         self._oldest = self._gauge("oldest_review_seconds", "The age of the oldest of them.")
         self._store_up = self._gauge("store_up", "Whether the store could be read for this scrape.")
 
+    def observer(self, harness: str | None) -> CallMetrics:
+        return CallMetrics(self, harness)
+
     @contextmanager
     def observing(self, harness: str | None) -> Iterator[CallMetrics]:
         """Counts what the planner does inside, and in the background work that it starts there."""
-        with telemetry.observer.set(call := CallMetrics(self, harness)):
+        with telemetry.observer.set(call := self.observer(harness)):
             yield call
 
     @contextmanager

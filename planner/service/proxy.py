@@ -47,16 +47,17 @@ class Proxy:
 
     async def __call__(self, connection: types.Scope, receive: types.Receive, send: types.Send) -> None:
         request = Request(connection, receive)
-        route = route_at(connection["path"]) if request.method == "POST" else None
+        may_be_read = request.method == "POST"
         try:
             scope = access_of(request).harness(request)
         except StoreUnavailable as error:  # the key that keeps callers apart cannot be read
             if "enforce" in self._planner.profiles.modes(None):
                 raise
             self._planner.shadow.backlog.pass_over(str(error))
-            scope, route = Scope(""), None
+            scope, may_be_read = Scope(""), False
         planner = self._planner.for_harness(scope.harness)
         url, headers = self._upstream.url_for(request, planner.settings), forwarded_headers(request)
+        route = route_at(url.path) if may_be_read else None
         if "websocket" in request.headers.get("upgrade", "").lower():
             raise Refusal(426, "no_websockets", "The proxy cannot fit a WebSocket's calls. Send them over HTTP.")
         if planner.profiles.has_shadow and "shadow" in planner.profiles.modes(planner.harness):

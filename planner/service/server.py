@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import uvicorn
+from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from eviction_planner.core.models.client import load_litellm
@@ -27,7 +28,7 @@ _SWITCH_SECONDS = 0.001
 
 def serve(host: str, port: int, given: dict[str, Any], announce: Callable[[str], None]) -> None:
     """Serves until interrupted. `given` holds the planner's keyword arguments."""
-    with _bound(host, port) as listener:
+    with bound(host, port) as listener:
         address, port = listener.getsockname()[:2]
         ip = ipaddress.ip_address(address)
         name = "localhost" if ip.is_unspecified else host
@@ -36,15 +37,25 @@ def serve(host: str, port: int, given: dict[str, Any], announce: Callable[[str],
             given = given | {"review_url": url}
         with Planner(**given) as planner:
             app = create_app(planner, loopback=ip.is_loopback, host=name)
-            listener.listen(2048)
-            if token := app.state.access.sign_in_token:
-                announce(f"Sign in to review: {planner.settings.review_url.rstrip('/')}/sign-in?token={token}")
+            server = ready_server(app, listener)
+            announce_sign_in(app, announce)
             announce(f"Listening on {url}")
-            if any(each.scorer_model for each in planner.profiles.all()):
-                in_background(_load_scorer)
-            sys.setswitchinterval(_SWITCH_SECONDS)
-            gc.freeze()  # or each full collection stops every stream to walk all that was imported
-            uvicorn.Server(server_config(app)).run([listener])
+            server.run([listener])
+
+
+def ready_server(app: FastAPI, listener: socket.socket) -> uvicorn.Server:
+    """From here on, connections wait for it to run."""
+    listener.listen(2048)
+    if any(each.scorer_model for each in app.state.planner.profiles.all()):
+        in_background(_load_scorer)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # or each full collection stops every stream to walk all that was imported
+    return uvicorn.Server(server_config(app))
+
+
+def announce_sign_in(app: FastAPI, announce: Callable[[str], None]) -> None:
+    if token := app.state.access.sign_in_token:
+        announce(f"Sign in to review: {app.state.planner.settings.review_url.rstrip('/')}/sign-in?token={token}")
 
 
 def _load_scorer() -> None:
@@ -52,7 +63,7 @@ def _load_scorer() -> None:
     gc.freeze()
 
 
-def _bound(host: str, port: int) -> socket.socket:
+def bound(host: str, port: int) -> socket.socket:
     """Not yet listening, since the address may still be refused."""
     try:
         family, kind, protocol, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))

@@ -37,14 +37,7 @@ class Upstream:
 
     def url_for(self, request: Request, settings: Settings) -> httpx.URL:
         """The request's own path and query, under the root for its format."""
-        root = self._roots[_root_url(request, settings)]
-        path, query = request.scope["raw_path"], request.scope["query_string"]
-        if not path.startswith(b"/") or _PARENT_SEGMENT.search(request.scope["path"]):
-            raise Refusal(400, "invalid_path", "The path must start with a slash and may not hold `..`.")
-        try:
-            return root.copy_with(raw_path=root.raw_path.rstrip(b"/") + path + (query and b"?" + query))
-        except httpx.InvalidURL, UnicodeError:
-            raise Refusal(400, "invalid_path", "The path or the query is not a valid URL.") from None
+        return url_under(self._roots[_root_url(request, settings)], request.scope["raw_path"], request)
 
     async def send(
         self, method: str, url: httpx.URL, headers: RawHeaders, body: bytes | AsyncIterable[bytes]
@@ -62,6 +55,17 @@ class Upstream:
 
     async def close(self) -> None:
         await self._client.aclose()
+
+
+def url_under(root: httpx.URL, path: bytes, request: Request) -> httpx.URL:
+    """`path` is the request's, or its end."""
+    query = request.scope["query_string"]
+    if not path.startswith(b"/") or _PARENT_SEGMENT.search(request.scope["path"]):
+        raise Refusal(400, "invalid_path", "The path must start with a slash and may not hold `..`.")
+    try:
+        return root.copy_with(raw_path=root.raw_path.rstrip(b"/") + path + (query and b"?" + query))
+    except httpx.InvalidURL, UnicodeError:
+        raise Refusal(400, "invalid_path", "The path or the query is not a valid URL.") from None
 
 
 def root_urls_in(settings: Settings) -> list[str]:
@@ -100,12 +104,21 @@ def forwarded_headers(request: Request) -> RawHeaders:
     return forwarded
 
 
-def _checked(root_url: str) -> httpx.URL:
+def plain_url(text: str) -> httpx.URL | None:
+    """None unless it is HTTP, with a host and at most a path."""
     try:
-        url = httpx.URL(root_url)
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query or url.fragment:
+        url = httpx.URL(text)
+    except httpx.InvalidURL, UnicodeError:
+        return None
+    return (
+        url
+        if url.scheme in ("http", "https") and url.host and not (url.userinfo or url.query or url.fragment)
+        else None
+    )
+
+
+def _checked(root_url: str) -> httpx.URL:
+    if (url := plain_url(root_url)) is None:
         raise InvalidSettings(
             "The upstream must be a root URL such as https://api.openai.com, with no credentials and no query."
         )

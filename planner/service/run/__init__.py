@@ -1,0 +1,1 @@
+"""`evict run`: one command behind a proxy of its own."""
