@@ -23,7 +23,7 @@ _MOST_WARNINGS = 10
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The agent's command, after `--`.")],
     shadow: Annotated[bool, typer.Option("--shadow", help="Change no request. Report what cuts would do.")] = False,
     upstream: Annotated[
         str | None, typer.Option(metavar="ROOT_URL", help="The provider, if not the command's own.")
