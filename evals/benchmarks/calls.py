@@ -4,14 +4,15 @@ The steps of the recordings, or of the synthetic scenarios, are strung into one 
 """
 
 import json
+import multiprocessing
 import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import compress, cycle, pairwise
@@ -118,42 +119,47 @@ def one_cut(recordings: list[Recording]) -> None:
     print(f"a cut of 200,000 tokens: {median(cuts):.2f} s, {median(cuts) / tokenising:.1f} times tokenising them")
 
 
-def cut_seconds_and_added_memory(messages: list[Json], window_tokens: int) -> tuple[float, int]:
+def _megabytes(field: str) -> float:
+    """Of this process, on Linux."""
+    return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) / 1024
+
+
+def in_a_new_process[T](work: Callable[..., T], *arguments: object) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def _cut_seconds_and_added_megabytes(messages: list[Json], window_tokens: int) -> tuple[float, float]:
     made: list[bool] = []
     with fitting(window_tokens) as fit:
+        fit(messages[:2])
+        before_megabytes = _megabytes("VmRSS")
         times = each_call(lambda history: made.append(fit(history).cut is not None), messages)
-    tracemalloc.start()  # in a run of its own, since it slows everything
-    with fitting(window_tokens) as fit:
-        each_call(fit, messages)
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return fmean(compress(times, made[1:])), peak_bytes
+    return fmean(compress(times, made[1:])), _megabytes("VmHWM") - before_megabytes
 
 
 def growth(recordings: list[Recording]) -> None:
-    base_seconds, base_memory = cut_seconds_and_added_memory(tool_loop(recordings, RUN_TOKENS), WINDOW_TOKENS)
+    def measure(times: int, window_tokens: int) -> tuple[float, float]:
+        messages = tool_loop(recordings, times * RUN_TOKENS)
+        return in_a_new_process(_cut_seconds_and_added_megabytes, messages, window_tokens)
+
+    base_seconds, base_megabytes = measure(1, WINDOW_TOKENS)
     for label, times, window_tokens in (("a run", 10, WINDOW_TOKENS), ("a window and a run", 5, 5 * WINDOW_TOKENS)):
-        cut_seconds, added_memory = cut_seconds_and_added_memory(
-            tool_loop(recordings, times * RUN_TOKENS), window_tokens
-        )
+        cut_seconds, megabytes = measure(times, window_tokens)
         print(
             f"{label} {times} times as long: {cut_seconds / base_seconds:.1f} times the time for each cut, "
-            f"{added_memory / base_memory:.1f} times the memory, which peaks at {added_memory / 1e6:.0f} MB"
+            f"and {megabytes / base_megabytes:.1f} times the added memory, which is {megabytes:.0f} MB"
         )
 
 
-_PEAK = """
-import json, pathlib, sys
-from eviction_planner import Planner
-planner = Planner("gpt-4o", store=f"sqlite:///{sys.argv[1]}.db")
-with open(sys.argv[1], encoding="utf-8") as file:
-    planner.fit(json.load(file), task_id="benchmark")
-print(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-"""
+def _peak_megabytes(file: Path) -> float:
+    with Planner(MODEL, store=f"sqlite:///{file}.db") as planner:
+        planner.fit(json.loads(file.read_bytes()), task_id="benchmark")
+    return _megabytes("VmHWM")
 
 
 def extremes(_: list[Recording]) -> None:
-    """Each in a process of its own, whose peak includes the imports and the tokenizer. For Linux."""
+    """Each in a process of its own, whose peak includes the imports and the tokenizer."""
 
     def rounds(results: Iterable[str]) -> Iterator[Json]:
         yield {"role": "user", "content": "Work."}
@@ -173,8 +179,7 @@ def extremes(_: list[Recording]) -> None:
             (file := Path(folder, str(number))).write_text(
                 json.dumps([*messages], ensure_ascii=False), encoding="utf-8"
             )
-            kilobytes = int(subprocess.run([sys.executable, "-c", _PEAK, file], check=True, capture_output=True).stdout)
-            print(f"{label}: the process peaks at {kilobytes / 1024:.0f} MB")
+            print(f"{label}: the process peaks at {in_a_new_process(_peak_megabytes, file):.0f} MB")
 
 
 def commands(recordings: list[Recording]) -> None:
