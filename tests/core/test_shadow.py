@@ -262,3 +262,29 @@ def test_many_tasks_at_once_each_keep_their_order(planners):
     for task_id in "abcd":
         assert [call.step for call in planner.store.calls(task_id)] == [*range(1, 18)]
         assert shape(planner.store.cuts(task_id=task_id)) == shape(planner.store.cuts(task_id="a")) != []
+
+
+def test_a_long_history_does_not_wait_for_those_that_are_read_from_a_slow_store(planners, monkeypatch):
+    planner, entered, may_answer, task = (
+        planners(context_limit=100_000),
+        threading.Semaphore(0),
+        threading.Event(),
+        Store.task,
+    )
+
+    def slow_task(store, task_id):
+        entered.release()
+        assert may_answer.wait(60)
+        return task(store, task_id)
+
+    monkeypatch.setattr(Store, "task", slow_task)
+    caller = threading.Thread(target=planner.fit, args=[history(16)], kwargs={"task_id": "third"})
+    try:
+        for task_id in ("first", "second"):
+            planner.fit(history(16), task_id=task_id)
+            assert entered.acquire(timeout=10)
+        caller.start()
+        caller.join(10)
+        assert not caller.is_alive()
+    finally:
+        may_answer.set()

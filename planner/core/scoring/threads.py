@@ -24,8 +24,11 @@ def computing() -> threading.Semaphore:
 
 
 @cache
-def reading() -> threading.Semaphore:
-    """Held while a long history is read, as all are after a restart. No cut holds it, so none is waited for."""
+def reading(kind: type) -> threading.Semaphore:
+    """Held while a long history is read, as all are after a restart. No cut holds it, so none is waited for.
+
+    Each kind of task has its own, so that one which reads no store never waits behind one which does.
+    """
     return threading.Semaphore(_THREADS_AT_WORK)
 
 
