@@ -5,7 +5,8 @@ The agent's output is the same under every policy, so it is left out.
 """
 
 from collections.abc import Collection, Sequence
-from itertools import accumulate
+from itertools import compress, count
+from operator import attrgetter, ne
 from typing import NamedTuple
 
 from eviction_planner.core.formats.message import Role
@@ -31,9 +32,9 @@ def segment_of(entry: ParsedMessage, counter: TokenCounter) -> Segment:
     return Segment(entry.hash, entry.tokens(counter), message.role, max(len(blocks), 1))
 
 
-def usual_markers(count: int, opening_count: int, newest_count: int) -> set[int]:
-    """On the tools, the opening, the previous tail and the tail of a request of `count` messages."""
-    return {end - 1 for end in (0, opening_count, count - newest_count, count) if end >= 0}
+def usual_markers(length: int, opening_count: int, newest_count: int) -> set[int]:
+    """On the tools, the opening, the previous tail and the tail of a request of `length` messages."""
+    return {end - 1 for end in (0, opening_count, length - newest_count, length) if end >= 0}
 
 
 def with_markers(segments: list[Segment], marked: Collection[int]) -> list[Segment]:
@@ -43,18 +44,29 @@ def with_markers(segments: list[Segment], marked: Collection[int]) -> list[Segme
     return segments
 
 
+def shared_length[T](old: list[T], new: list[T]) -> int:
+    """How many items both start with. Slices compare far quicker than a loop, and lists mostly differ near the end."""
+    end, step = min(len(old), len(new)), 8
+    while old[:end] != new[:end]:
+        end, step = max(end - step, 0), step * 4
+    return end + next(compress(count(), map(ne, old[end:], new[end:], strict=False)), min(len(old), len(new)) - end)
+
+
 class PromptCache:
     """One provider's cache, through one run."""
 
     def __init__(self, rules: CacheRules) -> None:
         self._rules = rules
         self._entries: set[int] = set()
+        self._last: list[Segment] = []
+        self._prefixes: list[int] = []
+        self._ends_tokens: list[int] = []
 
     def bill(self, request: Sequence[Segment]) -> Usage:
         """The input side of the bill for this request, which also leaves its entries in the cache."""
-        prefixes = list(accumulate((hash(segment.hash) for segment in request), lambda *pair: hash(pair)))
-        ends_tokens = list(accumulate(segment.tokens for segment in request))
-        written, searched = self._reach(request)
+        known = self._take_in([*request])
+        prefixes, ends_tokens = self._prefixes, self._ends_tokens
+        written, searched = self._reach(request, known)
         written = [index for index in written if ends_tokens[index] >= self._rules.min_tokens]
 
         hit_tokens = max((ends_tokens[index] for index in searched if prefixes[index] in self._entries), default=0)
@@ -67,12 +79,21 @@ class PromptCache:
             cache_write_tokens=max(ends_tokens[max(written)] - read_tokens, 0) if surcharged else 0,
         )
 
-    def _reach(self, request: Sequence[Segment]) -> tuple[Sequence[int], Sequence[int]]:
+    def _take_in(self, request: list[Segment]) -> int:
+        """Works out what the last request did not start with, and returns how much it did."""
+        known, self._last = shared_length(self._last, request), request
+        del self._prefixes[known:], self._ends_tokens[known:]
+        prefix, tokens = (self._prefixes[-1], self._ends_tokens[-1]) if known else (0, 0)
+        for segment in request[known:]:
+            self._prefixes.append(prefix := hash((prefix, segment.hash)))
+            self._ends_tokens.append(tokens := tokens + segment.tokens)
+        return known
+
+    def _reach(self, request: Sequence[Segment], known: int) -> tuple[Sequence[int], Sequence[int]]:
         """The segments after which the provider writes an entry, and those after which it looks for one."""
-        everywhere = range(len(request))
-        if self._rules.style == "prefix":
-            return everywhere, everywhere
-        markers = [index for index in everywhere if request[index].marked]
+        if self._rules.style == "prefix":  # everywhere, but the last request has written those that it shares
+            return (new := range(max(known - 1, 0), len(request))), new
+        markers = [*compress(count(), map(attrgetter("marked"), request))]
         if self._rules.style == "anthropic":
             markers = markers[-self._rules.max_markers :]
             return markers, [index for marker in markers for index in self._looked_back(request, marker)]

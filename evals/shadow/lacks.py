@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from eviction_planner.core.formats.parsed import chain
 from eviction_planner.evals.blame import Blame
 from eviction_planner.evals.meter import Meter
 from eviction_planner.evals.needs import Need, Needs
@@ -83,6 +84,7 @@ class _Run:
 
     def __init__(self, recording: Recording, model: str, settings: Settings) -> None:
         self._meter, self._settings = Meter(recording, model), settings
+        self._hashes = chain(self._meter.history, [""])
         self.verdicts: dict[int, _Verdict] = {}
         """By position. The action is that of the last attempt there."""
         self.positions_after = defaultdict[str, list[int]](list)
@@ -106,9 +108,9 @@ class _Run:
         needs, sent, enforced = self.needs.by_call[position], pair.sent.entries, pair.enforced.entries
         texts = [*newest_texts(enforced)] if needs else []
         missed = [need for need in needs if not self.needs.is_met(need, texts)]
-        missed = [need for need in missed if self.needs.is_met(need, newest_texts(sent))]
         counts = Counter(self._story.counts(enforced, position, is_whole=False))
-        if [each.hash for each in sent] != [each.hash for each in self._meter.history[:position]]:
+        if pair.sent.hash != self._hashes[position]:
+            missed = [need for need in missed if self.needs.is_met(need, newest_texts(sent))]
             own = self._story.counts(sent, position, is_whole=False)
             counts -= Counter({name: own[name] for name in ("lost_changes", "unanswered_requests")})
         counts.update(pressed_calls=1, broken_calls=bool(missed), needs=len(needs), missed_needs=len(missed))
