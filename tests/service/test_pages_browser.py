@@ -3,7 +3,6 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -18,16 +17,13 @@ ODD_IDS = ["a/b", "..", "50%2F ?#&=+!", "line\r\nend", "nul \x00", "請求書 <b
 
 
 @pytest.fixture(scope="module")
-def window():
-    """Tests get a tab each, since Chromium takes seconds to draw a new window's own controls."""
+def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
         (pytest.fail if os.environ.get("EVICT_TEST_REQUIRE_BROWSER") else pytest.skip)("Chromium is not installed")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=FLAGS) as launched:
-        context = launched.new_context(java_script_enabled=False)
-        context.new_page()  # holds it open
-        yield context
+        yield launched
 
 
 @pytest.fixture
@@ -36,14 +32,13 @@ def service(start):
 
 
 @pytest.fixture
-def page(window, service, provider):
+def page(browser, service, provider):
     """Signed in. Whatever the test does, the browser must break no policy and ask for nothing but our own pages."""
-    window.clear_cookies()
-    with window.new_page() as page:
-        complaints, urls = [], []
+    with browser.new_context(base_url=service.url, java_script_enabled=False) as context:
+        page, complaints, urls = context.new_page(), [], []
         page.on("console", lambda message: complaints.append(message.text))
         page.on("request", lambda request: urls.append(request.url))
-        page.goto(service.url)
+        page.goto("/")
         page.get_by_label("Reviewer's token").fill(TOKENS["reviewer-a"])
         page.keyboard.press("Enter")
         expect(page.get_by_role("heading", name="Reviews")).to_be_visible()
@@ -111,7 +106,7 @@ def test_a_reviewer_edits_and_approves_and_the_waiting_agent_goes_on_with_exactl
 
 def test_the_keyboard_is_enough_and_enter_on_an_item_only_previews(service, page):
     review_id = review_of_cut(service.planner)
-    page.goto(f"{service.url}/reviews/{review_id}")
+    page.goto(f"/reviews/{review_id}")
 
     def tab_to(target):
         for _ in range(120):
@@ -135,7 +130,7 @@ def test_the_keyboard_is_enough_and_enter_on_an_item_only_previews(service, page
 def test_any_task_id_and_item_id_survives_links_and_forms(service, page):
     items = [{"item_id": item_id, "content": "A page of the ledger."} for item_id in ODD_IDS]
     review_id = review_of(service.planner.plan, items, task_id="..", goal="ledger", keep_tokens=100)
-    page.goto(f"{service.url}/reviews/{review_id}")
+    page.goto(f"/reviews/{review_id}")
     for choice in page.get_by_label("Evict", exact=True).all():
         choice.check()
     page.get_by_role("button", name="Preview edits").click()
@@ -144,13 +139,13 @@ def test_any_task_id_and_item_id_survives_links_and_forms(service, page):
 
     for task_id in [*ODD_IDS, "half a pair \ud83d"]:
         service.planner.store.follow(task_id, None)
-    page.goto(f"{service.url}/tasks")
+    page.goto("/tasks")
     links = [link.get_attribute("href") for link in page.locator("tbody a").all()]
-    assert [page.goto(urljoin(page.url, link)).status for link in links] == [200] * (len(ODD_IDS) + 1)
+    assert [page.goto(link).status for link in links] == [200] * (len(ODD_IDS) + 1)
 
 
 def test_back_loses_neither_what_was_previewed_nor_what_was_typed_since(service, page):
-    page.goto(f"{service.url}/reviews/{review_of_cut(service.planner)}")
+    page.goto(f"/reviews/{review_of_cut(service.planner)}")
     item(page, "m21").get_by_label("Keep", exact=True).check()
     page.get_by_role("button", name="Preview edits").click()
     expect(item(page, "m21")).to_be_in_viewport()
@@ -163,7 +158,7 @@ def test_back_loses_neither_what_was_previewed_nor_what_was_typed_since(service,
 
 def test_on_a_phone_a_review_opens_on_an_item_and_its_choices_stand_apart(service, page):
     page.set_viewport_size({"width": 390, "height": 844})
-    page.goto(f"{service.url}/reviews/{review_of_cut(service.planner)}")
+    page.goto(f"/reviews/{review_of_cut(service.planner)}")
     expect(item(page, "m0")).to_be_in_viewport()
     keep, evict = (item(page, "m1").get_by_label(name, exact=True).bounding_box() for name in ("Keep", "Evict"))
     assert keep["height"] >= 40
