@@ -44,7 +44,7 @@ def _print_calls(calls: list[RecordedCall]) -> None:
             utc(call.timestamp),
             str(call.step),
             printable(call.model),
-            "shadow" if call.shadow else str(call.cut_id or "-"),
+            str(call.cut_id or call.shadow_cut_id or "-") + " (shadow)" * call.shadow,
             f"{tokens:,}",
         )
         rows.add_row(str(call.number), *facts, call.gap)
