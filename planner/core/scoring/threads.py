@@ -24,7 +24,7 @@ def computing() -> threading.Semaphore:
 
 
 @cache
-def reading(kind: type) -> threading.Semaphore:
+def reading(kind: str) -> threading.Semaphore:
     """Held while a long history is read, as all are after a restart. No cut holds it, so none is waited for.
 
     Each kind of task has its own, so that one which reads no store never waits behind one which does.

@@ -98,7 +98,7 @@ class Task:
     ) -> None:
         """Take in one call's arguments, and find the cut that is in force for them."""
         passed = as_list(messages)
-        with reading(type(self)) if len(passed) - len(self.history.entries) > _FEW_MESSAGES else nullcontext():
+        with reading(type(self).__name__) if len(passed) - len(self.history.entries) > _FEW_MESSAGES else nullcontext():
             self._take_in(passed, model, request, format_name, window_tokens)
         self.add_pins(self._pins(pinned) - self.state.pins)
 
