@@ -6,7 +6,7 @@ The agent's output is the same under every policy, so it is left out.
 
 from collections.abc import Collection, Sequence
 from itertools import compress, count
-from operator import attrgetter, ne
+from operator import attrgetter
 from typing import NamedTuple
 
 from eviction_planner.core.formats.message import Role
@@ -14,6 +14,7 @@ from eviction_planner.core.formats.parsed import ParsedMessage
 from eviction_planner.core.models.facts import CacheRules
 from eviction_planner.core.models.tokens import TokenCounter
 from eviction_planner.schemas.calls import Usage
+from eviction_planner.store.packing import shared_start
 
 
 class Segment(NamedTuple):
@@ -45,11 +46,11 @@ def with_markers(segments: list[Segment], marked: Collection[int]) -> list[Segme
 
 
 def shared_length[T](old: list[T], new: list[T]) -> int:
-    """How many items both start with. Slices compare far quicker than a loop, and lists mostly differ near the end."""
+    """`shared_start`, for lists that mostly differ near the end. Slices compare far quicker than a loop."""
     end, step = min(len(old), len(new)), 8
     while old[:end] != new[:end]:
         end, step = max(end - step, 0), step * 4
-    return end + next(compress(count(), map(ne, old[end:], new[end:], strict=False)), min(len(old), len(new)) - end)
+    return end + shared_start(old[end:], new[end:])
 
 
 class PromptCache:

@@ -37,6 +37,11 @@ class RecordedCall(Frozen):
     """If the provider's usage was recorded."""
 
     @property
+    def calls_missing(self) -> int:
+        """Those just before it that the record lacks, and itself if its request was lost."""
+        return self.steps_missing + self.is_lost
+
+    @property
     def gap(self) -> str:
         """What the record lacks here, for a person. Empty if nothing."""
         first, last = self.step - self.steps_missing, self.step - 1

@@ -15,6 +15,8 @@ if TYPE_CHECKING:  # SQLAlchemy 2.0 cannot evaluate these
 else:
     AnyRow, AnySelect = Row, Select
 
+KEYS_A_QUERY = 10_000  # both databases limit the parameters of a statement
+
 # PostgreSQL refuses NUL, and neither driver can encode a lone surrogate. Each is stored as the noncharacter
 # U+FFFF and four hex digits, so all other text stays as it is for people who query the tables.
 _UNSTORABLE = "[\0\ud800-\udfff\uffff]"

@@ -27,13 +27,12 @@ from eviction_planner.schemas.errors import NotFound
 from eviction_planner.schemas.plan import Strategy
 from eviction_planner.schemas.reviews import Review
 from eviction_planner.store import archive, chain, documents, preparations, reviews, tables, tasks
-from eviction_planner.store.columns import AnyRow, AnySelect, between, to_json
+from eviction_planner.store.columns import KEYS_A_QUERY, AnyRow, AnySelect, between, to_json
 from eviction_planner.store.tables import cuts, events, layouts
 
 _ATTEMPTS = ("attempts", "checkpoint_attempts")
 _REQUESTED = ("plan", "continuation")
 _ROWS_A_STATEMENT = 2_000  # SQLAlchemy makes two more copies of each
-_IDS_A_QUERY = 10_000  # both databases limit the parameters of a statement
 _EVENT = [events.c[name] for name in Event.model_fields]
 
 # Every cut runs these, and building one takes longer than running it.
@@ -219,8 +218,8 @@ def removals(connection: Connection, task_id: str, item_ids: Collection[str]) ->
     query = query.join(cuts, cuts.c.id == events.c.cut_id).where(events.c.action.not_in(("kept", "recalled")))
     query, ids = query.where(events.c.task_id == task_id), list(item_ids)
     rows: list[AnyRow] = []
-    for start in range(0, len(ids), _IDS_A_QUERY):
-        rows += connection.execute(query.where(events.c.item_id.in_(ids[start : start + _IDS_A_QUERY])))
+    for start in range(0, len(ids), KEYS_A_QUERY):
+        rows += connection.execute(query.where(events.c.item_id.in_(ids[start : start + KEYS_A_QUERY])))
     rows.sort(key=lambda row: (row.cut_id, row.number))
     return [ItemEvent(row.cut_id, row.timestamp, row.kind, _event(row)) for row in rows]
 

@@ -97,13 +97,14 @@ def _references_in(packed: Any) -> list[str]:
     return [packed] if isinstance(packed, str) and packed.startswith(_REFERENCE) else []
 
 
-def _shared_start(keys: Sequence[Hashable], base: Sequence[Hashable]) -> int:
+def shared_start(keys: Sequence[object], base: Sequence[object]) -> int:
+    """How many items both start with."""
     return next(compress(count(), map(ne, keys, base, strict=False)), min(len(keys), len(base)))
 
 
 def delta_of(keys: Sequence[Hashable], base: Sequence[Hashable], reference: Callable[[int], str]) -> Delta:
     """Equal keys stand for equal messages. `reference` is asked for the index of each message that `base` lacks."""
-    start = _shared_start(keys, base)
+    start = shared_start(keys, base)
     delta: Delta = [[0, start]] if start else []
     places = dict(zip(base[start:], count(start)))
     for index in range(start, len(keys)):

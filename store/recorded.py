@@ -15,12 +15,11 @@ from eviction_planner.schemas.calls import Call
 from eviction_planner.schemas.errors import NotFound, StoreUnavailable
 from eviction_planner.schemas.record import CallContent, RecordedCall
 from eviction_planner.store import cuts, tasks
-from eviction_planner.store.columns import AnyRow, to_json
+from eviction_planner.store.columns import KEYS_A_QUERY, AnyRow, to_json
 from eviction_planner.store.packing import MESSAGES, Unpacker, apply
 from eviction_planner.store.tables import requests, texts
 
 FACTS = [name for name in RecordedCall.model_fields if name in requests.c]
-HASHES_A_QUERY = 10_000  # both databases limit the parameters of a statement
 
 
 class Lists(NamedTuple):
@@ -133,7 +132,7 @@ def _request(fields: Json, messages: list[Json]) -> Json:
 
 def _texts(connection: Connection, task_id: str, hashes: list[str]) -> dict[str, str]:
     query = select(texts.c.hash, texts.c.text).where(texts.c.task_id == task_id)
-    batches = batched(hashes, HASHES_A_QUERY, strict=False)
+    batches = batched(hashes, KEYS_A_QUERY, strict=False)
     return {key: text for each in batches for key, text in connection.execute(query.where(texts.c.hash.in_(each)))}
 
 

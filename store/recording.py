@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, func, select
 from eviction_planner.schemas.base import Json
 from eviction_planner.schemas.record import RecordedCall
 from eviction_planner.store import chain, direct, recorded, tasks
-from eviction_planner.store.columns import to_json
+from eviction_planner.store.columns import KEYS_A_QUERY, to_json
 from eviction_planner.store.packing import Delta, delta_of
 from eviction_planner.store.tables import requests, texts
 
@@ -85,7 +85,7 @@ def _on_a_stored_call(connection: Connection, task_id: str, whole: Packed) -> tu
 
 def _add_texts(connection: Connection, task_id: str, request_id: int, given: Mapping[str, str]) -> list[Json]:
     known: set[str] = set()
-    for hashes in batched(given, recorded.HASHES_A_QUERY, strict=False):
+    for hashes in batched(given, KEYS_A_QUERY, strict=False):
         known.update(connection.scalars(_KNOWN, {"task": task_id, "hashes": hashes}))
     rows = [
         {"task_id": task_id, "hash": key, "request_id": request_id, "text": text}

@@ -47,7 +47,7 @@ def runs_of(store: Store, task_id: str) -> list[Call]:
         log.add(call, task_id)
     found = [run for _, run in log.runs()]
     runs = [replace(run, is_open=not run.is_whole) for run in [each for each in found if not each.is_lone] or found]
-    if gaps := sum(call.steps_missing + call.is_lost for call in store.recorded_calls(task_id)):
+    if gaps := sum(call.calls_missing for call in store.recorded_calls(task_id)):
         for run in runs:
             run.note(f"The record lacks {gaps:,} of the task's calls. Later calls' histories stand in for them.")
     return runs

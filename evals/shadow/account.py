@@ -123,7 +123,7 @@ def shadow_account(store: Store, task_id: str, settings: Settings) -> ShadowAcco
         task_id=task_id,
         calls=len(calls),
         billed_calls=sum(call.bill is not None for call in calls),
-        passed_over_calls=sum(call.steps_missing + call.is_lost for call in recorded),
+        passed_over_calls=sum(call.calls_missing for call in recorded),
         cut_ids=tuple(sorted(in_force | {cut.id for cut in cuts})),
         sent=bills.sent,
         enforced=bills.enforced,
